@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 from bishop_fpga import tools
 from bishop_fpga.flow import FAMILIES
 from bishop_fpga.flow.yosys import run_yosys
-from bishop_hw.gateware.logic import pipelined_sum, registered, select
-from bishop_hw.gateware.ram import make_ram, write_ram
-from bishop_hw.gateware.tile import MaskedRow, accumulate
+from bishop_hw.gateware.lib.logic import pipelined_sum, registered, select
+from bishop_hw.gateware.lib.ram import make_ram, write_ram
+from bishop_hw.gateware.lib.tile import MaskedRow, accumulate
 from bishop_hw.verilog import to_verilog
 
 ROWS, LANES, OUTPUTS, TABLE_INPUTS = 8, 8, 2, 4

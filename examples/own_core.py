@@ -16,12 +16,12 @@ from amaranth.lib import wiring
 import bishop
 from bishop_hw import PRESETS, Config, numbers
 from bishop_hw.gateware.cores import with_cores
-from bishop_hw.gateware.dense import TILES_AHEAD, DenseCore
-from bishop_hw.gateware.lanes import read_weights
-from bishop_hw.gateware.logic import count_ones, delayed, delayed_strobe, masked, select, wire
-from bishop_hw.gateware.ram import RAM_LATENCY
-from bishop_hw.gateware.streams import fired
-from bishop_hw.gateware.tile import MaskedRow, TileDrain
+from bishop_hw.gateware.cores.dense import TILES_AHEAD, DenseCore
+from bishop_hw.gateware.cores.lanes import read_weights
+from bishop_hw.gateware.lib.logic import count_ones, delayed, delayed_strobe, masked, select, wire
+from bishop_hw.gateware.lib.ram import RAM_LATENCY
+from bishop_hw.gateware.lib.streams import fired
+from bishop_hw.gateware.lib.tile import MaskedRow, TileDrain
 from bishop_sw import embedded
 
 

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from bishop_fpga.boards import BUS_BITS
 from bishop_fpga.queues import Holder, SkidBuffer
 from bishop_hw.bus import BURST, MAX_BURST, MemoryBus
-from bishop_hw.gateware.streams import fired
+from bishop_hw.gateware.lib.streams import fired
 
 ACCESS = data.StructLayout({"write": 1, "word_address": 30, "data": BUS_BITS})
 MAX_OWED_WORDS = 1023

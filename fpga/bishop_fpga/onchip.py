@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In
 
 from bishop_fpga.boards import BUS_BITS
 from bishop_hw.bus import MAX_BURST, MemoryBus
-from bishop_hw.gateware.ram import make_ram
+from bishop_hw.gateware.lib.ram import make_ram
 
 
 class OnChipMemory(wiring.Component):

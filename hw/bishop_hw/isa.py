@@ -15,6 +15,8 @@ from enum import IntEnum
 from bishop_hw import numbers
 from bishop_hw.encoding import bits, count, decode, encode, layout
 
+VERSION = 1
+"""Goes up whenever an instruction or a layout in memory changes."""
 ADDRESS_BITS = 16
 THRESHOLD_FRACTION_BITS = 2
 

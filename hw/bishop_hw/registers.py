@@ -2,7 +2,9 @@
 
 from enum import IntEnum, IntFlag
 
-IDENTITY = 0xB150_0001
+from bishop_hw import isa
+
+IDENTITY = 0xB150_0000 | isa.VERSION
 """What `Register.IDENTITY` reads; the low half is the version of the instruction set."""
 
 

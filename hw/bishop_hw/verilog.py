@@ -15,8 +15,8 @@ from bishop_hw.errors import InputError
 from bishop_hw.files import atomic_folder
 from bishop_hw.gateware.accelerator import Accelerator
 from bishop_hw.gateware.cores import BUILT_IN, SIZED_BY, build_core
-from bishop_hw.gateware.selector import TokenSelector
-from bishop_hw.gateware.stratifier import Stratifier
+from bishop_hw.gateware.cores.stratifier import Stratifier
+from bishop_hw.gateware.selector.core import TokenSelector
 from bishop_hw.ip.collateral import collateral
 from bishop_hw.ip.core import Core
 

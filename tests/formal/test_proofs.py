@@ -3,7 +3,9 @@ from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
-from bishop_hw.gateware import stratifier, streams, transfer
+from bishop_hw.gateware.cores import stratifier
+from bishop_hw.gateware.lib import streams
+from bishop_hw.gateware.memory import transfer
 from bishop_hw.ip import axi
 from verification.formal.__main__ import main
 from verification.formal.proofs import PROOFS, Proof

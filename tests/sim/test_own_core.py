@@ -12,7 +12,7 @@ from bishop_hw import PRESETS
 from bishop_hw.errors import InputError
 from bishop_hw.gateware.accelerator import Accelerator
 from bishop_hw.gateware.cores import BUILT_IN, own_cores, with_cores
-from bishop_hw.gateware.dense import DenseCore
+from bishop_hw.gateware.cores.dense import DenseCore
 from bishop_sim.benches import workloads
 from bishop_sim.benches.run import run_unit
 from bishop_sim.system import design

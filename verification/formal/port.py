@@ -5,8 +5,8 @@ from typing import Any
 from amaranth import Cat, Mux, Signal
 
 from bishop_hw.bus import MAX_BURST
-from bishop_hw.gateware import port
-from bishop_hw.gateware.transfer import BurstSplitter, offset_bits
+from bishop_hw.gateware.memory import port
+from bishop_hw.gateware.memory.transfer import BurstSplitter, offset_bits
 from verification.formal.bench import Bench
 from verification.formal.configs import TINY
 from verification.formal.monitors import (

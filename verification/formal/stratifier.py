@@ -4,7 +4,7 @@ from amaranth import Cat, Signal
 from amaranth.lib import data
 
 from bishop_hw.config import Config
-from bishop_hw.gateware.stratifier import Stratifier
+from bishop_hw.gateware.cores.stratifier import Stratifier
 from verification.formal.bench import Bench
 from verification.formal.monitors import Backlog, check_fork, check_stream, check_wait, taken
 

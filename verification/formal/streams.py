@@ -7,8 +7,8 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_fpga.queues import CrossingQueue
-from bishop_hw.gateware import lanes
-from bishop_hw.gateware.streams import fork
+from bishop_hw.gateware.cores import lanes
+from bishop_hw.gateware.lib.streams import fork
 from verification.formal.bench import Bench
 from verification.formal.monitors import (
     Backlog,

@@ -10,8 +10,10 @@ from bishop_hw import isa, numbers
 from bishop_hw.bus import MAX_BURST
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware import attention, dense, lanes, port, scanner, sparse, transfer
-from bishop_hw.gateware.logic import tree_depth
+from bishop_hw.gateware.attention import core as attention
+from bishop_hw.gateware.cores import dense, lanes, sparse
+from bishop_hw.gateware.lib.logic import tree_depth
+from bishop_hw.gateware.memory import port, scanner, transfer
 
 _SCALE_BITS = layout(isa.Scale).size
 

@@ -12,7 +12,7 @@ from bishop_fpga.sdram.chip import CAS_LATENCY, DATA_BITS, Chip
 from bishop_fpga.sdram.planner import QUEUE_WORDS, Planner, job_layout
 from bishop_fpga.sdram.scheduler import Scheduler
 from bishop_hw.bus import MemoryBus
-from bishop_hw.gateware.streams import fired
+from bishop_hw.gateware.lib.streams import fired
 
 WORD_BITS = 2 * DATA_BITS
 QUEUED_JOBS = 8

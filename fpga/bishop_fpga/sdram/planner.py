@@ -8,8 +8,8 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_fpga.sdram.chip import BANKS, Chip
 from bishop_hw.bus import BURST, MAX_BURST
-from bishop_hw.gateware.ram import make_ram
-from bishop_hw.gateware.streams import Queue, fired
+from bishop_hw.gateware.lib.ram import make_ram
+from bishop_hw.gateware.lib.streams import Queue, fired
 
 QUEUE_WORDS = 512
 """Words in each of the two data queues: one block RAM."""

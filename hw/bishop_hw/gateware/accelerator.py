@@ -9,13 +9,13 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa
 from bishop_hw.bus import MemoryBus, RegisterBus
 from bishop_hw.config import Config
-from bishop_hw.gateware.buffers import SharedBuffer
-from bishop_hw.gateware.compute import ComputeEngine
-from bishop_hw.gateware.control import Control
-from bishop_hw.gateware.port import MemoryPort
-from bishop_hw.gateware.sequencer import Sequencer
-from bishop_hw.gateware.streams import fired
-from bishop_hw.gateware.transfer import LoadEngine, StoreEngine, offset_bits
+from bishop_hw.gateware.control.compute import ComputeEngine
+from bishop_hw.gateware.control.host import Control
+from bishop_hw.gateware.control.sequencer import Sequencer
+from bishop_hw.gateware.lib.streams import fired
+from bishop_hw.gateware.memory.buffers import SharedBuffer
+from bishop_hw.gateware.memory.port import MemoryPort
+from bishop_hw.gateware.memory.transfer import LoadEngine, StoreEngine, offset_bits
 from bishop_hw.isa import Buffer, Engine
 from bishop_hw.registers import Counter
 

@@ -7,8 +7,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.bus import BURST, MAX_BURST, MemoryBus
-from bishop_hw.gateware.logic import masked, registered, tree_depth, wire
-from bishop_hw.gateware.streams import Queue, credit, fired, pending
+from bishop_hw.gateware.lib.logic import masked, registered, tree_depth, wire
+from bishop_hw.gateware.lib.streams import Queue, credit, fired, pending
 from bishop_hw.ip import axi
 
 IN_FLIGHT = 8

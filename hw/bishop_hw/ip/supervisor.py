@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.bus import RegisterBus
-from bishop_hw.gateware.logic import delayed_strobe, registered
+from bishop_hw.gateware.lib.logic import delayed_strobe, registered
 from bishop_hw.registers import CoreRegister, CoreStatus, Register, Status
 
 

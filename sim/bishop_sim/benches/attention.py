@@ -5,7 +5,7 @@ from typing import Any
 import cocotb
 import numpy as np
 
-from bishop_hw.gateware.attention import CELLS_DRAINING, AttentionCore
+from bishop_hw.gateware.attention.core import CELLS_DRAINING, AttentionCore
 from bishop_hw.isa import Opcode
 from bishop_sim.benches.bench import CASES, CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Head, Integers, assert_same, load_cases, split

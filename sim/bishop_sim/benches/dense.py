@@ -5,7 +5,7 @@ from typing import Any
 
 import cocotb
 
-from bishop_hw.gateware.dense import DenseCore
+from bishop_hw.gateware.cores.dense import DenseCore
 from bishop_sim.benches.bench import CONFIG, TIMED, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Product
 from bishop_sim.benches.products import (

@@ -6,7 +6,7 @@ import cocotb
 import numpy as np
 
 from bishop_hw import numbers
-from bishop_hw.gateware.selector import TokenSelector
+from bishop_hw.gateware.selector.core import TokenSelector
 from bishop_hw.isa import Opcode
 from bishop_sim.benches.bench import CASES, CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Selection, assert_same, load_cases, split

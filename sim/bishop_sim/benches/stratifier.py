@@ -7,7 +7,7 @@ import cocotb
 import numpy as np
 
 from bishop_hw import isa
-from bishop_hw.gateware.stratifier import Stratifier
+from bishop_hw.gateware.cores.stratifier import Stratifier
 from bishop_sim.benches.bench import CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Product, assert_same
 from bishop_sim.benches.products import PRODUCTS, bundle_words, scattered_blocks, tiles_of

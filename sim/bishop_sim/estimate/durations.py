@@ -7,9 +7,9 @@ from typing import NamedTuple
 from bishop_hw import isa, layouts, numbers
 from bishop_hw.bus import MAX_BURST
 from bishop_hw.config import Config
-from bishop_hw.gateware.logic import tree_depth
-from bishop_hw.gateware.neurons import CYCLES_PER_STEP
-from bishop_hw.gateware.port import BURSTS_IN_FLIGHT
+from bishop_hw.gateware.generator.neurons import CYCLES_PER_STEP
+from bishop_hw.gateware.lib.logic import tree_depth
+from bishop_hw.gateware.memory.port import BURSTS_IN_FLIGHT
 from bishop_hw.isa import Buffer, Opcode
 from bishop_sim.estimate.memory import Memory
 from bishop_sw.compiler.program import LayerInfo

@@ -7,8 +7,8 @@ from amaranth import C, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw.gateware.logic import delayed, delayed_strobe, registered, select, tree_depth
-from bishop_hw.gateware.ram import RAM_LATENCY, WritePort, make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.logic import delayed, delayed_strobe, registered, select, tree_depth
+from bishop_hw.gateware.lib.ram import RAM_LATENCY, WritePort, make_ram, read_ram, write_ram
 
 READ_LATENCY = RAM_LATENCY + 1
 

@@ -9,8 +9,8 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw.bus import RegisterBus
 from bishop_hw.config import Config
-from bishop_hw.gateware.logic import registered, select
-from bishop_hw.gateware.transfer import offset_bits
+from bishop_hw.gateware.lib.logic import registered, select
+from bishop_hw.gateware.memory.transfer import offset_bits
 from bishop_hw.isa import Engine
 from bishop_hw.registers import IDENTITY, Counter, Register
 

@@ -6,7 +6,7 @@ from amaranth import Module
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import Out
 
-from bishop_hw.gateware.logic import registered
+from bishop_hw.gateware.lib.logic import registered
 
 RAM_LATENCY = 2
 """Cycles from the address of `read_ram` to its data: block RAM is slow, so a register follows."""

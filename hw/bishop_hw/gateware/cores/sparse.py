@@ -7,8 +7,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.config import Config
-from bishop_hw.gateware.lanes import bank_depth, core_ports, deal, read_weights
-from bishop_hw.gateware.logic import (
+from bishop_hw.gateware.cores.lanes import bank_depth, core_ports, deal, read_weights
+from bishop_hw.gateware.lib.logic import (
     count_ones,
     delayed,
     delayed_strobe,
@@ -19,9 +19,9 @@ from bishop_hw.gateware.logic import (
     tree_depth,
     wire,
 )
-from bishop_hw.gateware.ram import RAM_LATENCY, make_ram, read_ram, write_ram
-from bishop_hw.gateware.streams import credit, fired, pending
-from bishop_hw.gateware.tile import accumulate
+from bishop_hw.gateware.lib.ram import RAM_LATENCY, make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.streams import credit, fired, pending
+from bishop_hw.gateware.lib.tile import accumulate
 
 TOKENS_AHEAD = 8
 

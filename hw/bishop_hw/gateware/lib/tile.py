@@ -8,7 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.config import Config
-from bishop_hw.gateware.logic import (
+from bishop_hw.gateware.lib.logic import (
     delayed_strobe,
     masked,
     pipelined_sum,
@@ -16,7 +16,7 @@ from bishop_hw.gateware.logic import (
     select,
     tree_depth,
 )
-from bishop_hw.gateware.streams import Queue, credit, fired
+from bishop_hw.gateware.lib.streams import Queue, credit, fired
 
 
 def accumulate(m: Module, term: Any, restart: Any, shape: Shape, name: str) -> Signal:

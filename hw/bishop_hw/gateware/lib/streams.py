@@ -8,7 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.config import Config
-from bishop_hw.gateware.ram import make_ram
+from bishop_hw.gateware.lib.ram import make_ram
 
 
 def spike_word(config: Config) -> data.ArrayLayout:

@@ -9,8 +9,9 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.head_store import HeadStore
-from bishop_hw.gateware.logic import (
+from bishop_hw.gateware.attention.head_store import HeadStore
+from bishop_hw.gateware.attention.pruner import RowPruner, head_ports
+from bishop_hw.gateware.lib.logic import (
     count_ones,
     delayed,
     delayed_strobe,
@@ -19,11 +20,10 @@ from bishop_hw.gateware.logic import (
     tree_depth,
     wire,
 )
-from bishop_hw.gateware.loops import LoopNest
-from bishop_hw.gateware.pruner import RowPruner, head_ports
-from bishop_hw.gateware.ram import RAM_LATENCY, make_ram, write_ram
-from bishop_hw.gateware.streams import Queue, credit, fired, pending, spike_word
-from bishop_hw.gateware.tile import MaskedRow, TileDrain
+from bishop_hw.gateware.lib.loops import LoopNest
+from bishop_hw.gateware.lib.ram import RAM_LATENCY, make_ram, write_ram
+from bishop_hw.gateware.lib.streams import Queue, credit, fired, pending, spike_word
+from bishop_hw.gateware.lib.tile import MaskedRow, TileDrain
 from bishop_hw.isa import Opcode
 
 QUERIES_AHEAD = 4

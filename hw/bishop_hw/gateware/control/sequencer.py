@@ -11,9 +11,9 @@ from bishop_hw import isa
 from bishop_hw.bus import BURST
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.logic import registered, tree_depth
-from bishop_hw.gateware.streams import fired
-from bishop_hw.gateware.transfer import offset_bits
+from bishop_hw.gateware.lib.logic import registered, tree_depth
+from bishop_hw.gateware.lib.streams import fired
+from bishop_hw.gateware.memory.transfer import offset_bits
 from bishop_hw.isa import Engine, Opcode
 
 

@@ -9,11 +9,11 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.logic import masked, registered, wire
-from bishop_hw.gateware.loops import LoopNest
-from bishop_hw.gateware.ram import make_ram, write_ram
-from bishop_hw.gateware.scorer import TokenScorer, logit_ports
-from bishop_hw.gateware.streams import beat, fired
+from bishop_hw.gateware.lib.logic import masked, registered, wire
+from bishop_hw.gateware.lib.loops import LoopNest
+from bishop_hw.gateware.lib.ram import make_ram, write_ram
+from bishop_hw.gateware.lib.streams import beat, fired
+from bishop_hw.gateware.selector.scorer import TokenScorer, logit_ports
 from bishop_hw.isa import Opcode
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from amaranth import C, Cat, Module, Mux, Signal
 
 from bishop_hw.config import Config
-from bishop_hw.gateware.logic import delayed_strobe, masked, registered, wire
-from bishop_hw.gateware.ram import make_ram, read_ram, write_ram
-from bishop_hw.gateware.streams import spike_word
+from bishop_hw.gateware.lib.logic import delayed_strobe, masked, registered, wire
+from bishop_hw.gateware.lib.ram import make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.streams import spike_word
 from bishop_hw.isa import Opcode
 
 

@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import numbers
 from bishop_hw.config import Config
-from bishop_hw.gateware.logic import registered, select, tree_depth, wire
-from bishop_hw.gateware.ram import WritePort, make_ram, read_ram, write_ram
-from bishop_hw.gateware.streams import Queue, beat, bundle_word, fired
+from bishop_hw.gateware.lib.logic import registered, select, tree_depth, wire
+from bishop_hw.gateware.lib.ram import WritePort, make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.streams import Queue, beat, bundle_word, fired
 
 LANE_DEPTH = 16
 

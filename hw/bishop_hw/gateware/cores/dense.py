@@ -7,10 +7,10 @@ from amaranth.lib import wiring
 
 from bishop_hw import numbers
 from bishop_hw.config import Config
-from bishop_hw.gateware.lanes import core_ports, deal, read_weights
-from bishop_hw.gateware.logic import count_ones, delayed_strobe, masked
-from bishop_hw.gateware.streams import fired
-from bishop_hw.gateware.tile import MaskedRow, TileDrain
+from bishop_hw.gateware.cores.lanes import core_ports, deal, read_weights
+from bishop_hw.gateware.lib.logic import count_ones, delayed_strobe, masked
+from bishop_hw.gateware.lib.streams import fired
+from bishop_hw.gateware.lib.tile import MaskedRow, TileDrain
 
 TILES_AHEAD = 8
 """The sparse core finishes a pass later than this one, which must not have to wait for it."""

@@ -9,8 +9,8 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.logic import count_ones, registered
-from bishop_hw.gateware.streams import bundle_word, fork
+from bishop_hw.gateware.lib.logic import count_ones, registered
+from bishop_hw.gateware.lib.streams import bundle_word, fork
 
 
 class Stratifier(wiring.Component):

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.logic import (
+from bishop_hw.gateware.lib.logic import (
     delayed,
     delayed_strobe,
     fits,
@@ -21,8 +21,8 @@ from bishop_hw.gateware.logic import (
     tree_depth,
     wire,
 )
-from bishop_hw.gateware.ram import RAM_LATENCY, make_ram, read_ram, write_ram
-from bishop_hw.gateware.streams import beat
+from bishop_hw.gateware.lib.ram import RAM_LATENCY, make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.streams import beat
 
 MULTIPLIER_PORT_BITS = 17
 """The widest unsigned operand of the 18-bit signed multipliers that most FPGAs have."""

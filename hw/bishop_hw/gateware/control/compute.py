@@ -7,16 +7,16 @@ from amaranth.lib import wiring
 
 from bishop_hw import isa
 from bishop_hw.config import Config
-from bishop_hw.gateware.attention import AttentionCore
+from bishop_hw.gateware.attention.core import AttentionCore
 from bishop_hw.gateware.cores import build_core
-from bishop_hw.gateware.dense import DenseCore
-from bishop_hw.gateware.generator import SpikeGenerator
-from bishop_hw.gateware.logic import delayed_strobe, masked, registered, wire
-from bishop_hw.gateware.scanner import Scanner
-from bishop_hw.gateware.selector import TokenSelector
-from bishop_hw.gateware.sparse import SparseCore
-from bishop_hw.gateware.stratifier import Stratifier
-from bishop_hw.gateware.streams import fired
+from bishop_hw.gateware.cores.dense import DenseCore
+from bishop_hw.gateware.cores.sparse import SparseCore
+from bishop_hw.gateware.cores.stratifier import Stratifier
+from bishop_hw.gateware.generator.core import SpikeGenerator
+from bishop_hw.gateware.lib.logic import delayed_strobe, masked, registered, wire
+from bishop_hw.gateware.lib.streams import fired
+from bishop_hw.gateware.memory.scanner import Scanner
+from bishop_hw.gateware.selector.core import TokenSelector
 from bishop_hw.isa import Opcode
 
 _FILL_ONLY = (Opcode.KEYS, Opcode.VALUES, Opcode.MARK, Opcode.RANK)

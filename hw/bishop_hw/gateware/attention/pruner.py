@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.logic import (
+from bishop_hw.gateware.lib.logic import (
     count_ones,
     delayed,
     delayed_strobe,
@@ -18,9 +18,9 @@ from bishop_hw.gateware.logic import (
     tree_depth,
     wire,
 )
-from bishop_hw.gateware.loops import LoopNest
-from bishop_hw.gateware.ram import make_ram, write_ram
-from bishop_hw.gateware.streams import spike_word
+from bishop_hw.gateware.lib.loops import LoopNest
+from bishop_hw.gateware.lib.ram import make_ram, write_ram
+from bishop_hw.gateware.lib.streams import spike_word
 
 
 def head_ports(config: Config) -> dict[str, Any]:

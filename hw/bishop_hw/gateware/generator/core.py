@@ -9,13 +9,20 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.buffers import READ_LATENCY, ReadPort
-from bishop_hw.gateware.logic import delayed, delayed_strobe, masked, registered, select, tree_depth
-from bishop_hw.gateware.loops import LoopNest
-from bishop_hw.gateware.merger import Merger, Scaler, pass_bits
-from bishop_hw.gateware.neurons import NeuronArray
-from bishop_hw.gateware.ram import RAM_LATENCY, WritePort, make_ram, read_ram, write_ram
-from bishop_hw.gateware.streams import beat, fired
+from bishop_hw.gateware.generator.merger import Merger, Scaler, pass_bits
+from bishop_hw.gateware.generator.neurons import NeuronArray
+from bishop_hw.gateware.lib.logic import (
+    delayed,
+    delayed_strobe,
+    masked,
+    registered,
+    select,
+    tree_depth,
+)
+from bishop_hw.gateware.lib.loops import LoopNest
+from bishop_hw.gateware.lib.ram import RAM_LATENCY, WritePort, make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.streams import beat, fired
+from bishop_hw.gateware.memory.buffers import READ_LATENCY, ReadPort
 
 GROUP, ROW, COLUMN, CHUNK, PLANE, PART, TOKEN, BEAT = range(8)
 

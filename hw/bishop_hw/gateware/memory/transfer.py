@@ -10,10 +10,17 @@ from bishop_hw import isa
 from bishop_hw.bus import BURST, MAX_BURST
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.buffers import READ_LATENCY, ReadPort
-from bishop_hw.gateware.logic import delayed_strobe, masked, registered, select, tree_depth, wire
-from bishop_hw.gateware.loops import LoopNest
-from bishop_hw.gateware.streams import Queue, credit, fired
+from bishop_hw.gateware.lib.logic import (
+    delayed_strobe,
+    masked,
+    registered,
+    select,
+    tree_depth,
+    wire,
+)
+from bishop_hw.gateware.lib.loops import LoopNest
+from bishop_hw.gateware.lib.streams import Queue, credit, fired
+from bishop_hw.gateware.memory.buffers import READ_LATENCY, ReadPort
 from bishop_hw.isa import Buffer
 from bishop_hw.layouts import word_bytes
 

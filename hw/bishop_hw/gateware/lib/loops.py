@@ -7,7 +7,7 @@ from typing import Any
 
 from amaranth import C, Cat, Module, Mux, Signal
 
-from bishop_hw.gateware.logic import wire
+from bishop_hw.gateware.lib.logic import wire
 
 
 class LoopNest:

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.logic import (
+from bishop_hw.gateware.lib.logic import (
     delayed,
     delayed_strobe,
     masked,
@@ -19,8 +19,8 @@ from bishop_hw.gateware.logic import (
     select,
     wire,
 )
-from bishop_hw.gateware.ram import make_ram, write_ram
-from bishop_hw.gateware.streams import beat
+from bishop_hw.gateware.lib.ram import make_ram, write_ram
+from bishop_hw.gateware.lib.streams import beat
 
 CYCLES_PER_STEP = 3
 

@@ -9,10 +9,10 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.buffers import READ_LATENCY, ReadPort
-from bishop_hw.gateware.logic import delayed, delayed_strobe, registered, tree_depth, wire
-from bishop_hw.gateware.loops import LoopNest
-from bishop_hw.gateware.streams import Queue, beat, bundle_word, credit, fired, pending
+from bishop_hw.gateware.lib.logic import delayed, delayed_strobe, registered, tree_depth, wire
+from bishop_hw.gateware.lib.loops import LoopNest
+from bishop_hw.gateware.lib.streams import Queue, beat, bundle_word, credit, fired, pending
+from bishop_hw.gateware.memory.buffers import READ_LATENCY, ReadPort
 
 GROUP, ROW, COLUMN, CHUNK, PLANE, WORD, KERNEL_ROW, KERNEL_COLUMN = range(8)
 READS_IN_FLIGHT = 8

@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw.bus import BURST, MAX_BURST, MemoryBus
 from bishop_hw.config import Config
-from bishop_hw.gateware.logic import masked, registered, tree_depth, wire
-from bishop_hw.gateware.streams import Queue, credit, fired, pending
-from bishop_hw.gateware.transfer import offset_bits
+from bishop_hw.gateware.lib.logic import masked, registered, tree_depth, wire
+from bishop_hw.gateware.lib.streams import Queue, credit, fired, pending
+from bishop_hw.gateware.memory.transfer import offset_bits
 
 BURSTS_IN_FLIGHT = 4
 """Enough to cover 100 cycles of latency. More would only keep instruction fetches waiting."""

@@ -1,13 +1,13 @@
-"""Puts cores of one's own in the place of the built-in ones."""
+"""The dense and sparse cores, and how to put cores of one's own in the built-in ones' place."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
-from bishop_hw.gateware.attention import AttentionCore
-from bishop_hw.gateware.dense import DenseCore
-from bishop_hw.gateware.sparse import SparseCore
+from bishop_hw.gateware.attention.core import AttentionCore
+from bishop_hw.gateware.cores.dense import DenseCore
+from bishop_hw.gateware.cores.sparse import SparseCore
 
 CoreClass = type[DenseCore | SparseCore | AttentionCore]
 

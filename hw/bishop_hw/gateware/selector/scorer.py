@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.logic import (
+from bishop_hw.gateware.lib.logic import (
     delayed,
     delayed_strobe,
     masked,
@@ -19,8 +19,8 @@ from bishop_hw.gateware.logic import (
     tree_depth,
     wire,
 )
-from bishop_hw.gateware.loops import LoopNest
-from bishop_hw.gateware.streams import beat, credit
+from bishop_hw.gateware.lib.loops import LoopNest
+from bishop_hw.gateware.lib.streams import beat, credit
 
 ONE = 1 << numbers.LOGIT_FRACTION_BITS
 TAIL_STEP_BITS = 4

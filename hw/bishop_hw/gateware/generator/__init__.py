@@ -1,0 +1,1 @@
+"""The spike generator: from partial sums to spikes."""

@@ -1,0 +1,1 @@
+"""Parts that any unit may use: logic, loops, RAMs, streams and accumulators."""

@@ -1,0 +1,1 @@
+"""The memory port, the buffers, and the engines that fill, empty and scan them."""

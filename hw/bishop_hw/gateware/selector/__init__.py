@@ -1,0 +1,1 @@
+"""The token selector: Uncert's scores and the best K."""
