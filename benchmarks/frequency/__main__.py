@@ -8,11 +8,11 @@ from statistics import fmean, stdev
 import figures
 import mixing
 import numpy as np
+import response
+from spectra import neuron_spectra
 
 import bishop
 from bishop_sw import embedded
-from bishop_sw.analysis import response
-from bishop_sw.analysis.spectra import neuron_spectra
 from bishop_sw.data import open_dataset
 
 TAU = 2.0

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from response import low_pass
+from spectra import NeuronSpectra
 
 from bishop.reporting import drawing
 from bishop.reporting.parts import Chart
 from bishop.reporting.text import compact
-from bishop_sw.analysis.response import low_pass
-from bishop_sw.analysis.spectra import NeuronSpectra
 
 Gains = tuple[NDArray, NDArray]
 """Of the float neuron, and of the hardware's."""

@@ -10,10 +10,11 @@ import numpy as np
 import bishop
 from bishop_hw.files import atomic_file
 from bishop_sw.graph.nodes import Precision
-from bishop_sw.pafs import Calibration, features
-from bishop_sw.pafs.methods import Study
-from bishop_sw.pafs.splits import TRAINING, open_splits
-from bishop_sw.pafs.stages import Epochs
+from bishop_sw.methods.pafs import features
+from bishop_sw.methods.pafs.methods import Study
+from bishop_sw.methods.pafs.splits import TRAINING, open_splits
+from bishop_sw.methods.pafs.stages import Epochs
+from bishop_sw.models.pafs import Calibration
 
 QUANTIZED_ON = 28
 """As many samples as `bishop robustify` takes at this size."""

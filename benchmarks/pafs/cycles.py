@@ -14,7 +14,7 @@ from bishop_hw.files import atomic_file
 from bishop_sim.estimate import Memory, estimate_cycles
 from bishop_sw.compiler import compile_graph
 from bishop_sw.graph import golden
-from bishop_sw.pafs import features
+from bishop_sw.methods.pafs import features
 from bishop_sw.quantize import quantize
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 import bishop
 from bishop_sw import embedded
-from bishop_sw.probe import folder
+from bishop_sw.methods.probe import folder
 
 
 def remembered(path: Path, make: Callable[[], Any]) -> Any:

@@ -11,7 +11,7 @@ import bishop
 from bishop_sw import embedded
 from bishop_sw.data import open_dataset
 from bishop_sw.graph import golden, nodes
-from bishop_sw.probe.routes import audit, routes_of
+from bishop_sw.methods.probe.routes import audit, routes_of
 
 BLOCK = "stage3.1"
 RATIOS = (0.8, 0.4, 0.2)

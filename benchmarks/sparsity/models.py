@@ -8,9 +8,9 @@ from typing import Any
 from study import BASE_EPOCHS, DEVICE, FAMILIES, TUNING_EPOCHS, Study
 
 import bishop
-from bishop_sw.pruning.choice import choose
-from bishop_sw.pruning.search import search
-from bishop_sw.pruning.trials import Trials
+from bishop_sw.methods.pruning.choice import choose
+from bishop_sw.methods.pruning.search import search
+from bishop_sw.methods.pruning.trials import Trials
 
 LADDERS: dict[str, list[dict[str, Any]]] = {
     "bsa": [{"bsa": weight} for weight in (0.2, 0.5, 1.5, 4)],

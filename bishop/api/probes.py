@@ -8,12 +8,12 @@ from bishop.api.models import AnyModel, as_model
 from bishop.api.outputs import AnyPath, expect_files, expect_folder
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
-from bishop_sw.probe import folder
-from bishop_sw.probe.arrays import array_splits
-from bishop_sw.probe.backbone import Backbone
-from bishop_sw.probe.fitting import Recipe
-from bishop_sw.probe.samples import sample_splits
-from bishop_sw.probe.study import Probe, Scorer, route_length, study
+from bishop_sw.methods.probe import folder
+from bishop_sw.methods.probe.arrays import array_splits
+from bishop_sw.methods.probe.backbone import Backbone
+from bishop_sw.methods.probe.fitting import Recipe
+from bishop_sw.methods.probe.samples import sample_splits
+from bishop_sw.methods.probe.study import Probe, Scorer, route_length, study
 
 
 def probe(

@@ -21,8 +21,8 @@ from bishop_sw.compiler.limits import WEIGHT_WIDTHS
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph import golden
 from bishop_sw.graph.nodes import Pair, Precision
+from bishop_sw.methods.pruning.choice import Ratios, Thresholds, choose
 from bishop_sw.models import Model
-from bishop_sw.pruning.choice import Ratios, Thresholds, choose
 
 AnyProgram = Program | AnyPath
 

@@ -13,13 +13,13 @@ from bishop.api.samples import draw
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph.nodes import Pair
+from bishop_sw.methods.probe.folder import read_scorer
+from bishop_sw.methods.probe.ranking import by_block
+from bishop_sw.methods.probe.study import Probe, Scorer
+from bishop_sw.methods.pruning.choice import Ratios, Thresholds, choose, pruned
+from bishop_sw.methods.pruning.search import Search, search
+from bishop_sw.methods.pruning.shares import thresholds_for
 from bishop_sw.models import Model
-from bishop_sw.probe.folder import read_scorer
-from bishop_sw.probe.ranking import by_block
-from bishop_sw.probe.study import Probe, Scorer
-from bishop_sw.pruning.choice import Ratios, Thresholds, choose, pruned
-from bishop_sw.pruning.search import Search, search
-from bishop_sw.pruning.shares import thresholds_for
 
 logger = logging.getLogger(__name__)
 

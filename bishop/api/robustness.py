@@ -9,12 +9,13 @@ import numpy as np
 from bishop.api.models import AnyModel, as_model
 from bishop.api.programs import _usual_count, precision_of
 from bishop_hw.errors import InputError
+from bishop_sw.methods.pafs import features
+from bishop_sw.methods.pafs.corruptions import DOMAINS
+from bishop_sw.methods.pafs.methods import Method, Study
+from bishop_sw.methods.pafs.splits import TRAINING, open_splits
+from bishop_sw.methods.pafs.stages import Epochs
 from bishop_sw.models import Model
-from bishop_sw.pafs import Calibration, features
-from bishop_sw.pafs.corruptions import DOMAINS
-from bishop_sw.pafs.methods import Method, Study
-from bishop_sw.pafs.splits import TRAINING, open_splits
-from bishop_sw.pafs.stages import Epochs
+from bishop_sw.models.pafs import Calibration
 
 MAX_EPOCHS = 10_000
 

@@ -29,7 +29,7 @@ def register(commands: options.Commands) -> None:
 
 def probe(args: Namespace, out: Output) -> None:
     """Learn a route through a frozen model's tokens with SSMProbe, and measure it."""
-    from bishop_sw.probe import folder
+    from bishop_sw.methods.probe import folder
 
     names = "data test block route controls epochs learning_rate seed split limit device"
     found = bishop.probe(args.model, out=args.output, **options.given(args, names.split()))

@@ -11,8 +11,8 @@ from bishop.cli.output import Output
 from bishop_hw.errors import InputError
 
 if TYPE_CHECKING:
-    from bishop_sw.pruning import Pruning
-    from bishop_sw.pruning.search import Search
+    from bishop_sw.methods.pruning.search import Search
+    from bishop_sw.models.pruning import Pruning
 
 
 def register(commands: options.Commands) -> None:

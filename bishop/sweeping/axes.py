@@ -82,7 +82,7 @@ def _check(name: str, value: Any, key: str) -> None:
 def _check_option(name: str, value: Any, key: str) -> None:
     from bishop_sw.compiler.limits import WEIGHT_WIDTHS
     from bishop_sw.compiler.link import check_batch
-    from bishop_sw.pruning import Pruning
+    from bishop_sw.models.pruning import Pruning
 
     if name not in ("ecp", "ecp_bundle"):
         checked(key, value, int if name in ("batch", "weight_bits") else float)

@@ -20,8 +20,8 @@ from bishop_hw.toml_files import naming
 from bishop_sw.compiler import channels
 from bishop_sw.data import open_dataset
 from bishop_sw.graph import golden, storage
+from bishop_sw.methods.pruning.choice import choose
 from bishop_sw.models import Model, save_model
-from bishop_sw.pruning.choice import choose
 from bishop_sw.quantize import quantize
 from bishop_sw.workload import synthetic_inputs, workload
 

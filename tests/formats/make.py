@@ -15,9 +15,9 @@ import torch
 import bishop
 from bishop.sweeping import results as sweep_format
 from bishop_sw.compiler import program as program_format
+from bishop_sw.methods.probe import folder as probe_format
 from bishop_sw.models import model as model_format
-from bishop_sw.probe import folder as probe_format
-from bishop_sw.pruning import Pruning
+from bishop_sw.models.pruning import Pruning
 
 HERE = Path(__file__).parent
 SIZES = {"depth": 1, "heads": 2, "mlp_ratio": 1, "classes": 3, "time_steps": 3}

@@ -15,8 +15,8 @@ from bishop_fpga.boards.description import read_board
 from bishop_hw import Config
 from bishop_sw import container
 from bishop_sw.compiler import program as program_format
+from bishop_sw.methods.probe import folder as probe_format
 from bishop_sw.models import model as model_format
-from bishop_sw.probe import folder as probe_format
 from verification.regression import run_checked
 
 HERE = Path(__file__).parent

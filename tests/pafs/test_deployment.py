@@ -14,8 +14,8 @@ from bishop_sim.system.fast import simulate
 from bishop_sw import container
 from bishop_sw.export import export_files
 from bishop_sw.graph import golden, storage
+from bishop_sw.methods.pafs import features
 from bishop_sw.models import ARCHITECTURES, build, make_spec
-from bishop_sw.pafs import features
 from rtl import SMALL
 
 FIRMWARE = """

@@ -7,10 +7,10 @@ from torch.nn.functional import one_hot
 
 import bishop
 from bishop_sw.graph import nodes
-from bishop_sw.pafs import Head, corruptions, stages
-from bishop_sw.pafs.bases import principal_basis, residual_basis
-from bishop_sw.pafs.descent import Examples
-from bishop_sw.pafs.head import zero_linear
+from bishop_sw.methods.pafs import corruptions, stages
+from bishop_sw.methods.pafs.bases import principal_basis, residual_basis
+from bishop_sw.methods.pafs.descent import Examples
+from bishop_sw.models.pafs_head import Head, zero_linear
 
 # Frame t has one event, in column t: where it ends up shows what became of the frame.
 MARKED = np.tile(np.eye(16, dtype=np.uint8).reshape(1, 16, 1, 1, 16), (400, 1, 1, 1, 1))

@@ -11,7 +11,7 @@ from bishop_hw.registers import Counter
 from bishop_sim.system.design import MemorySettings
 from bishop_sw.graph import nodes
 from bishop_sw.graph.check import check
-from bishop_sw.pafs.features import choose_layers
+from bishop_sw.methods.pafs.features import choose_layers
 from bishop_sw.quantize import quantize
 from rtl import SMALL, compiled
 from verification.networks import Builder, random_network

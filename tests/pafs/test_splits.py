@@ -8,8 +8,8 @@ from torch import nn
 
 import bishop
 from bishop_sw import embedded
-from bishop_sw.pafs import features
-from bishop_sw.pafs.splits import open_splits
+from bishop_sw.methods.pafs import features
+from bishop_sw.methods.pafs.splits import open_splits
 from bishop_sw.training import hold_out
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from bishop_sw.probe import poolings
-from bishop_sw.probe.decoder import STATES, DiagonalS4
-from bishop_sw.probe.routes import compactness, ersi, routes_of
-from bishop_sw.probe.routing import soft_order
+from bishop_sw.methods.probe import poolings
+from bishop_sw.methods.probe.decoder import STATES, DiagonalS4
+from bishop_sw.methods.probe.routes import compactness, ersi, routes_of
+from bishop_sw.methods.probe.routing import soft_order
 
 GRID = (8, 10)
 PLACES = np.argwhere(np.ones(GRID))

@@ -11,8 +11,8 @@ from PIL import Image
 import bishop
 from bishop.cli import main
 from bishop_hw.errors import InputError
-from bishop_sw.probe import arrays, splits
-from bishop_sw.probe.backbone import Backbone
+from bishop_sw.methods.probe import arrays, splits
+from bishop_sw.methods.probe.backbone import Backbone
 
 QUICK = {"epochs": 1, "controls": False}
 

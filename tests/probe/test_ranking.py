@@ -13,10 +13,10 @@ from bishop_sw import container
 from bishop_sw.graph import nodes
 from bishop_sw.graph.check import check
 from bishop_sw.graph.golden import evaluate
+from bishop_sw.methods.probe.backbone import Backbone
+from bishop_sw.methods.probe.routes import routes_of
+from bishop_sw.methods.pruning.choice import choose, pruned
 from bishop_sw.models.pruned import last_blocks
-from bishop_sw.probe.backbone import Backbone
-from bishop_sw.probe.routes import routes_of
-from bishop_sw.pruning.choice import choose, pruned
 from bishop_sw.quantize import quantize, token_agreement
 from rtl import DENSE_ONLY, SMALL, SPARSE_ONLY, compiled
 from verification.regression import run_checked

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.frequency import response
+from benchmarks.frequency.spectra import neuron_spectra, spectrum
 from bishop_sw import embedded
-from bishop_sw.analysis import response
-from bishop_sw.analysis.spectra import neuron_spectra, spectrum
 from bishop_sw.models import load_model
 
 FREQUENCIES = np.array([0, 4, 16, 32]) / 64

@@ -22,7 +22,7 @@ from bishop_sw.graph import golden, nodes, storage
 from bishop_sw.graph.nodes import Affine, Graph, Shape
 from bishop_sw.models import Model, build, load_model, make_spec, save_model
 from bishop_sw.models.inputs import make_preprocessing
-from bishop_sw.pruning import Pruning
+from bishop_sw.models.pruning import Pruning
 from bishop_sw.training.evaluation import logits_of
 from verification.fuzz.mutations import saved
 

@@ -10,7 +10,7 @@ from bishop.reporting.sections import sections_of
 from bishop.reporting.summary import checks_of, headlines_of
 from bishop_hw.errors import InputError
 from bishop_sw.compiler import Program
-from bishop_sw.probe.arrays import array_splits
+from bishop_sw.methods.probe.arrays import array_splits
 from verification.fuzz.data import npz
 
 _FIXTURES = Path(__file__).parents[2] / "tests" / "formats"

@@ -8,7 +8,7 @@ from bishop_fpga.asic.cells import read_library
 from bishop_fpga.boards.description import read_board
 from bishop_hw import PRESETS, Config
 from bishop_sw.checkpoints.reader import read_checkpoint
-from bishop_sw.probe.folder import read_scorer
+from bishop_sw.methods.probe.folder import read_scorer
 from verification import tiny_library
 from verification.fuzz import data, link, networks, recordings, results, sweeps
 from verification.fuzz.mutations import in_gzip, in_json, in_npy, in_safetensors, in_zip

@@ -1,1 +1,1 @@
-"""What spikes cost in bundles, operations and energy, and which frequencies they carry."""
+"""What spikes cost in bundles, operations and energy."""

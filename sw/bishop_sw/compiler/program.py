@@ -20,7 +20,7 @@ from bishop_sw.compiler.tensors import ceil_div
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph import storage
 from bishop_sw.graph.nodes import Graph, Input, Integers
-from bishop_sw.pafs import Head
+from bishop_sw.models.pafs_head import Head
 
 KIND = "program"
 VERSION = 1

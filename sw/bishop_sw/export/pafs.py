@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from textwrap import fill
 from typing import Any
 
-from bishop_sw.pafs.head import DIRECTIONS, Head
+from bishop_sw.models.pafs_head import DIRECTIONS, Head
 
 README = """
 This model has a PAFS head, and the logits above are its backbone's. For the corrected ones, call

@@ -15,11 +15,11 @@ from bishop_sw import container, headers
 from bishop_sw.data import Preprocessing
 from bishop_sw.models.families import count_parameters, outline
 from bishop_sw.models.neuron import LIF
+from bishop_sw.models.pafs import Calibration, Corrected
+from bishop_sw.models.pafs_head import PREFIX
 from bishop_sw.models.pruned import pruned_copy, pruning_of
+from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.spec import Spec
-from bishop_sw.pafs.calibration import Calibration, Corrected
-from bishop_sw.pafs.head import PREFIX
-from bishop_sw.pruning import Pruning
 
 KIND = "model"
 VERSION = 1

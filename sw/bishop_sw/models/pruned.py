@@ -17,8 +17,8 @@ from bishop_sw.models.attention import SelfAttention
 from bishop_sw.models.blocks import lif
 from bishop_sw.models.classifier import SELECTOR, Classifier
 from bishop_sw.models.ecp import ECP
+from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.uncert import TokenSelector
-from bishop_sw.pruning import Pruning
 
 _RECORD = "bishop_pruning"
 

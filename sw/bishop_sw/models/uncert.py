@@ -11,8 +11,8 @@ from torch.nn import functional
 from torch.overrides import wrap_torch_function
 
 from bishop_sw.graph.nodes import Pair
+from bishop_sw.models.pruning import Pruning, kept_count
 from bishop_sw.models.steps import split_steps
-from bishop_sw.pruning.settings import Pruning, kept_count
 
 DEVIATION_WEIGHT = 0.9
 _TERMS = {"mean": (1.0, 0.0), "deviation": (0.0, 1.0), "uncert": (1.0, DEVIATION_WEIGHT)}

@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from bishop_sw.pruning.choice import choose, pruned
+from bishop_sw.methods.pruning.choice import choose, pruned
 from bishop_sw.workload import workload
 
 

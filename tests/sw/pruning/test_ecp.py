@@ -12,9 +12,9 @@ from bishop_sw.data import Preprocessing
 from bishop_sw.graph import nodes
 from bishop_sw.graph.golden import evaluate
 from bishop_sw.graph.sparsity import pruned_rows
+from bishop_sw.methods.pruning.choice import choose, pruned
 from bishop_sw.models import LIF, MeanSteps, Model, RepeatSteps, SelfAttention
 from bishop_sw.models.ecp import ECP
-from bishop_sw.pruning.choice import choose, pruned
 from bishop_sw.quantize import quantize
 from bishop_sw.quantize.comparison import float_decisions
 from bishop_sw.tracing import trace

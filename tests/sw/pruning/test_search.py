@@ -10,13 +10,13 @@ import torch
 from bishop_hw.errors import InputError
 from bishop_sw import embedded
 from bishop_sw.data import open_dataset
+from bishop_sw.methods.pruning.choice import pruned
+from bishop_sw.methods.pruning.search import search
+from bishop_sw.methods.pruning.shares import thresholds_for
+from bishop_sw.methods.pruning.trials import Trials
 from bishop_sw.models import load_model
 from bishop_sw.models.attention import by_head
-from bishop_sw.pruning import Pruning
-from bishop_sw.pruning.choice import pruned
-from bishop_sw.pruning.search import search
-from bishop_sw.pruning.shares import thresholds_for
-from bishop_sw.pruning.trials import Trials
+from bishop_sw.models.pruning import Pruning
 
 
 def labels(model, x):
@@ -67,7 +67,7 @@ def test_the_work_of_a_layer_is_counted_once_however_it_is_run(tiny, monkeypatch
     made = tiny("spikformer_cifar")
     pruning = Pruning(ecp={"block.0.attn.core": (8, 8)}, bundle=(1, 1), keep={"block.1": 0.5})
     held = Trials(made.model, made.inputs).run(pruning)
-    monkeypatch.setattr("bishop_sw.pruning.trials._MOST_VALUES_HELD", 0)
+    monkeypatch.setattr("bishop_sw.methods.pruning.trials._MOST_VALUES_HELD", 0)
     whole = Trials(made.model, made.inputs).run(pruning)
     assert whole.logits.equal(held.logits) and whole.work == pytest.approx(held.work)
 

@@ -14,7 +14,7 @@ from bishop_sw import container
 from bishop_sw.graph import nodes
 from bishop_sw.graph.golden import evaluate
 from bishop_sw.models import Model, build, load_model, save_model
-from bishop_sw.pruning import Pruning
+from bishop_sw.models.pruning import Pruning
 from bishop_sw.quantize import quantize
 
 FIRST, LAST = "stage3.0.attn.core", "stage3.1.attn.core"

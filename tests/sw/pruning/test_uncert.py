@@ -13,8 +13,7 @@ from bishop_sw.graph.golden import evaluate
 from bishop_sw.models import uncert
 from bishop_sw.models.activity import watch_spikes
 from bishop_sw.models.classifier import MeanTokens
-from bishop_sw.pruning import Pruning
-from bishop_sw.pruning.settings import kept_count
+from bishop_sw.models.pruning import Pruning, kept_count
 from bishop_sw.quantize import layer_table, quantize, token_agreement
 from bishop_sw.quantize.comparison import float_decisions
 from bishop_sw.tracing import trace

@@ -18,8 +18,8 @@ from bishop_sw.models.attention import by_head
 from bishop_sw.models.classifier import Classifier
 from bishop_sw.models.ecp import ECP
 from bishop_sw.models.pruned import attention_layers, attention_sizes, copy_of, install, last_blocks
+from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.uncert import Tokens, TokenSelector
-from bishop_sw.pruning.settings import Pruning
 
 _CPU_BATCH_VALUES = 1 << 15  # of the input; small batches stay in a CPU's cache
 _GPU_BATCH_VALUES = 1 << 27  # of the largest tensor

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from bishop_sw.graph import storage
 from bishop_sw.graph.nodes import Graph
-from bishop_sw.pafs.head import PREFIX, Head
+from bishop_sw.models.pafs_head import PREFIX, Head
 
 _GRAPH_PREFIX = f"{PREFIX}graph."
 

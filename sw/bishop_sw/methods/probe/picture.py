@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from bishop_sw.graph.nodes import Pair
-from bishop_sw.probe.routes import Routes, fair_routes
-from bishop_sw.probe.tokens import Tokens
+from bishop_sw.methods.probe.routes import Routes, fair_routes
+from bishop_sw.methods.probe.tokens import Tokens
 
 _ACROSS = 6
 _PANEL = 1.45  # inches

@@ -17,13 +17,13 @@ from bishop_hw.errors import InputError
 from bishop_sw import container
 from bishop_sw.data.dataset import Batch
 from bishop_sw.data.storage import progress
+from bishop_sw.methods.probe.tokens import Tokens, require_finite
+from bishop_sw.methods.pruning.choice import pruned
 from bishop_sw.models import Model
 from bishop_sw.models.classifier import Classifier
 from bishop_sw.models.pruned import check_prunable, last_blocks, needs_grid, ranked_neuron
 from bishop_sw.models.steps import split_steps
 from bishop_sw.models.uncert import token_logits, uncertainty
-from bishop_sw.probe.tokens import Tokens, require_finite
-from bishop_sw.pruning.choice import pruned
 from bishop_sw.training.evaluation import logits_of
 from bishop_sw.training.team import choose_device
 

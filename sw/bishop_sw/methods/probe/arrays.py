@@ -18,8 +18,8 @@ from bishop_sw.data.samples import as_labels
 from bishop_sw.data.splits import SPLITS
 from bishop_sw.data.storage import DiskEntry, Rows, open_zip, quiet_floats
 from bishop_sw.graph.nodes import Pair
-from bishop_sw.probe import splits
-from bishop_sw.probe.tokens import Tokens, require_finite, require_size
+from bishop_sw.methods.probe import splits
+from bishop_sw.methods.probe.tokens import Tokens, require_finite, require_size
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from bishop_hw.errors import InputError
 from bishop_sw.data import Dataset, open_dataset
 from bishop_sw.data.dataset import Batch
 from bishop_sw.data.storage import progress
-from bishop_sw.probe import splits
-from bishop_sw.probe.backbone import Backbone
-from bishop_sw.probe.tokens import require_size
+from bishop_sw.methods.probe import splits
+from bishop_sw.methods.probe.backbone import Backbone
+from bishop_sw.methods.probe.tokens import require_size
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from bishop_hw.errors import InputError
 from bishop_sw.graph.nodes import Pair
+from bishop_sw.methods.pruning.choice import choose
+from bishop_sw.methods.pruning.trials import Trials
 from bishop_sw.models import Model
-from bishop_sw.pruning.choice import choose
-from bishop_sw.pruning.trials import Trials
 
 
 def thresholds_for(

@@ -8,8 +8,8 @@ from typing import Any
 from bishop_hw.errors import InputError
 from bishop_hw.files import atomic_folder
 from bishop_sw import container, headers
-from bishop_sw.probe.study import Probe, Scorer
-from bishop_sw.probe.tokens import Tokens
+from bishop_sw.methods.probe.study import Probe, Scorer
+from bishop_sw.methods.probe.tokens import Tokens
 
 RESULTS, PICTURE, SCORER = "probe.json", "routes.png", "probe.scorer"
 TRAINING_TOKENS, TEST_TOKENS = "train.tokens", "test.tokens"
@@ -24,7 +24,9 @@ def figures(probe: Probe) -> dict[str, Any]:
 
 
 def write(folder: Path, probe: Probe, test: Tokens) -> None:
-    from bishop_sw.probe.picture import draw_routes  # `prune` should not wait for matplotlib
+    from bishop_sw.methods.probe.picture import (
+        draw_routes,  # `prune` should not wait for matplotlib
+    )
 
     with atomic_folder(folder) as scratch:
         (scratch / RESULTS).write_text(json.dumps(figures(probe), indent=2) + "\n")

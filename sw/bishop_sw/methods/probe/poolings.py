@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from bishop_sw.probe.decoder import DiagonalS4
-from bishop_sw.probe.routing import soft_order
+from bishop_sw.methods.probe.decoder import DiagonalS4
+from bishop_sw.methods.probe.routing import soft_order
 
 
 class Routed(nn.Module):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from bishop_sw.pafs.head import DIRECTIONS
+from bishop_sw.models.pafs_head import DIRECTIONS
 
 Basis = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from bishop_sw.pafs.bases import Basis, residual_basis
-from bishop_sw.pafs.corruptions import CORRUPTIONS, DOMAINS
-from bishop_sw.pafs.descent import ByDomain, Examples, Scores, descend, mean_accuracy, score
-from bishop_sw.pafs.features import Domains, Features
-from bishop_sw.pafs.head import Head, Scaffold, zero_linear
-from bishop_sw.pafs.splits import TEST, TRAINING, VALIDATION
+from bishop_sw.methods.pafs.bases import Basis, residual_basis
+from bishop_sw.methods.pafs.corruptions import CORRUPTIONS, DOMAINS
+from bishop_sw.methods.pafs.descent import ByDomain, Examples, Scores, descend, mean_accuracy, score
+from bishop_sw.methods.pafs.features import Domains, Features
+from bishop_sw.methods.pafs.splits import TEST, TRAINING, VALIDATION
+from bishop_sw.models.pafs_head import Head, Scaffold, zero_linear
 
 SCAFFOLD_SAMPLES = 384
 SCALES = (0, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2)

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 
 from bishop_hw.errors import InputError
+from bishop_sw.methods.probe.study import Scorer
 from bishop_sw.models import Model
-from bishop_sw.probe.study import Scorer
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from bishop_hw.errors import InputError
 from bishop_sw.graph.nodes import Pair
 from bishop_sw.models import Model
 from bishop_sw.models.pruned import attention_layers, check_block, last_blocks, pruned_copy
-from bishop_sw.pruning.settings import Pruning
+from bishop_sw.models.pruning import Pruning
 
 Thresholds = int | Pair | Mapping[str, int | Pair]
 """For Q and K alike or apart, in every layer or by path. A path covers the layers under it."""

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from bishop_hw.errors import InputError
 from bishop_sw.graph.nodes import Pair
-from bishop_sw.probe import poolings
-from bishop_sw.probe.fitting import Labelled, Recipe, fit
-from bishop_sw.probe.routes import USUAL_LENGTH, Audit, Routes, audit, fair_routes
-from bishop_sw.probe.tokens import Tokens
+from bishop_sw.methods.probe import poolings
+from bishop_sw.methods.probe.fitting import Labelled, Recipe, fit
+from bishop_sw.methods.probe.routes import USUAL_LENGTH, Audit, Routes, audit, fair_routes
+from bishop_sw.methods.probe.tokens import Tokens
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from tqdm import tqdm
 from bishop_hw.errors import InputError
 from bishop_sw.graph import golden
 from bishop_sw.graph.nodes import Graph, Precision
+from bishop_sw.methods.pafs.corruptions import DOMAINS, Frames
+from bishop_sw.methods.pafs.splits import Split
 from bishop_sw.models import LIF, Model
 from bishop_sw.models.classifier import SELECTOR, Classifier
-from bishop_sw.pafs.corruptions import DOMAINS, Frames
-from bishop_sw.pafs.splits import Split
 from bishop_sw.quantize import quantize
 
 MAX_BYTES = 4 << 30

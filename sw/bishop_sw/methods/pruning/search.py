@@ -19,11 +19,11 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_sw.methods.pruning.shares import nearest_threshold
+from bishop_sw.methods.pruning.trials import Trials
 from bishop_sw.models import Model
 from bishop_sw.models.pruned import last_blocks, needs_grid
-from bishop_sw.pruning.settings import Pruning
-from bishop_sw.pruning.shares import nearest_threshold
-from bishop_sw.pruning.trials import Trials
+from bishop_sw.models.pruning import Pruning
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from tqdm import trange
 
-from bishop_sw.pafs.corruptions import CORRUPTIONS, DOMAINS
+from bishop_sw.methods.pafs.corruptions import CORRUPTIONS, DOMAINS
 
 LEARNING_RATE = 5e-4
 BATCH_SIZE = 64

@@ -1,0 +1,1 @@
+"""What searches for, or fits, the records that a model carries."""
