@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from bishop.api.reports import report
     from bishop.api.robustness import robustify
     from bishop.api.sweeps import sweep
+    from bishop_sim.program import Program
     from bishop_sw.checkpoints import load
-    from bishop_sw.compiler import Program
     from bishop_sw.data import Preprocessing
     from bishop_sw.models import (
         LIF,
@@ -96,7 +96,7 @@ _HOMES = {
     "bishop.api.robustness": "robustify",
     "bishop.api.sweeps": "sweep",
     "bishop_sw.checkpoints": "load",
-    "bishop_sw.compiler": "Program",
+    "bishop_sim.program": "Program",
     "bishop_sw.data": "Preprocessing",
     "bishop_sw.models": (
         "LIF HeadGate HeadSum MeanSteps MergeSteps Model RepeatSteps SelfAttention save_model"

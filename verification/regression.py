@@ -13,6 +13,7 @@ from bishop_hw.errors import CheckError, InputError
 from bishop_hw.registers import Counter
 from bishop_sim.compare import compare_run
 from bishop_sim.monitor import Retired, read_run
+from bishop_sim.program import timeline_of
 from bishop_sim.system.design import MemorySettings
 from bishop_sim.system.fast import simulate
 from bishop_sw.compiler import Program
@@ -76,7 +77,7 @@ def search(
             program, samples = case.compiled(config)
         except InputError:
             hypothesis.reject()
-        hypothesis.assume(program.estimated_cycles <= MOST_CYCLES)
+        hypothesis.assume(timeline_of(program).cycles <= MOST_CYCLES)
         passed(case, run_checked(program, samples, case.memory(config), simulator))
 
     matches_golden_model()

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bishop_fpga import tools
-from bishop_fpga.boards import BOARDS, Board
-from bishop_fpga.boards.description import restored_board
+from bishop_fpga.boards import Board
 from bishop_fpga.driver import Driver, Upload
 from bishop_hw.errors import InputError
 from bishop_hw.executable import Outcome
 from bishop_sim.board import run_on_board, simulated_board
 from bishop_sim.monitor import Retired, collect_spikes, read_run
 from bishop_sim.profile import LayerProfile, profile, summarise
+from bishop_sim.program import board_of, is_duplex
 from bishop_sim.system.fast import simulate
 from bishop_sw.compiler import Program
 from bishop_sw.graph import golden
@@ -45,23 +45,6 @@ class Run:
     upload: Upload | None = None
     retired: list[Retired] | None = None
     """The monitor's log of each compute instruction, if `spikes` or `layers` needed it."""
-
-
-def board_of(program: Program) -> Board | None:
-    """The board that `program` was compiled for, with any settings that were put on top."""
-    if program.board_facts is not None:
-        return restored_board(program.board_facts, program.config)
-    if program.board is not None and program.board not in BOARDS:
-        raise InputError(
-            f"The program is for the unknown board {program.board!r}. Compile it again."
-        )
-    return replace(BOARDS[program.board], config=program.config) if program.board else None
-
-
-def is_duplex(program: Program) -> bool:
-    """Whether its memory reads and writes in the same cycle, as a board's block RAM does."""
-    board = board_of(program)
-    return board is not None and board.sdram is None
 
 
 def golden_batch(program: Program) -> int:

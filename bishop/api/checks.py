@@ -51,7 +51,7 @@ def verify(
     expect_files(junit, waveform, inputs=[program, data])
     program = as_program(program)
     if limit is None:
-        runs = 1 if waveform else max(_USUAL_CYCLES // max(program.estimated_cycles, 1), 1)
+        runs = 1 if waveform else max(_USUAL_CYCLES // program.estimated_cycles, 1)
         limit = max(min(runs * program.batch, USUAL_SAMPLES), program.batch)
     if flip_weight:
         program = regression.flip_weight(program, None if flip_weight is True else flip_weight)

@@ -15,8 +15,9 @@ from bishop.api.outputs import AnyPath
 from bishop.api.samples import draw
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
-from bishop_sw import quantize
-from bishop_sw.compiler import Program, compile_graph
+from bishop_sim.program import Program, for_board, timed
+from bishop_sw import compiler, quantize
+from bishop_sw.compiler import compile_graph
 from bishop_sw.compiler.limits import WEIGHT_WIDTHS
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph import golden
@@ -24,7 +25,7 @@ from bishop_sw.graph.nodes import Pair, Precision
 from bishop_sw.methods.pruning.choice import Ratios, Thresholds, choose
 from bishop_sw.models import Model
 
-AnyProgram = Program | AnyPath
+AnyProgram = compiler.Program | AnyPath
 
 # Fewer samples serve for a large input, since each has more tokens to measure.
 _CALIBRATION_VALUES = 1 << 20
@@ -34,9 +35,9 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 64
 def as_program(program: AnyProgram) -> Program:
     if isinstance(program, str | os.PathLike):
         return Program.load(Path(program).expanduser())
-    if not isinstance(program, Program):
+    if not isinstance(program, compiler.Program):
         raise InputError(f"A {type(program).__name__} is not a program. Compile it first.")
-    return program
+    return timed(program)
 
 
 def compile(
@@ -73,12 +74,9 @@ def compile(
     few = samples[: 4 if _usual_count(model.preprocessing) == _MOST_SAMPLES else 2]
     values = golden.evaluate(graph, few, keep=True).tensors
     program = compile_graph(graph, target.config, values, batch=batch, threshold=threshold)
-    if target.board:
-        program = replace(program, board=target.board.name, board_facts=target.board.to_dict())
-    head = model.pafs.head if model.pafs else None
-    return replace(
-        program, preprocessing=model.preprocessing, pafs=head, weights_digest=model.weights_digest()
-    )
+    head, digest = model.pafs.head if model.pafs else None, model.weights_digest()
+    program = replace(program, preprocessing=model.preprocessing, pafs=head, weights_digest=digest)
+    return timed(for_board(program, target.board))
 
 
 def precision_of(model: Model, weight_bits: int | None) -> Precision:

@@ -1,7 +1,6 @@
 """The half of an estimate that needs a model: its activity, its cycles and a better config."""
 
 import os
-from collections import Counter
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from bishop.api.backends import board_of
 from bishop.api.hardware import Target
 from bishop.api.models import AnyModel, as_model
 from bishop.api.programs import precision_of
@@ -20,6 +18,7 @@ from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_sim.estimate import Memory, estimate_cycles
 from bishop_sim.estimate.propose import propose
+from bishop_sim.program import board_of
 from bishop_sw import container
 from bishop_sw.compiler import Program, compile_graph
 from bishop_sw.compiler.activity import ASSUMED_DENSITY
@@ -118,10 +117,7 @@ def cycles_by_layer(job: Job) -> dict[str, int]:
         program = compile_graph(job.graph, config, job.inputs, batch=job.batch)
     elif job.activity != "program":
         program = with_activity(program, job.inputs)
-    timeline, cycles = estimate_cycles(program, Memory.of(*job.target)), Counter[str]()
-    for layer, each in zip(program.layers, timeline.layers, strict=True):
-        cycles[layer.name] += round(each / job.batch)
-    return dict(cycles)
+    return estimate_cycles(program, Memory.of(*job.target)).per_sample(program)
 
 
 def settings_that_take(job: Job) -> dict[str, int] | None:

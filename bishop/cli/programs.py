@@ -71,7 +71,7 @@ def compile_(args: Namespace, out: Output) -> None:
     pruning.show(model.pruning, out)
     out.say(
         f"Wrote {args.output}: {len(program.layers)} layers, {bits}-bit weights, {memory_bytes:,} "
-        f"bytes of memory. The compiler estimates {program.estimated_cycles:,} cycles a run."
+        f"bytes of memory. A run takes an estimated {program.estimated_cycles:,} cycles."
     )
 
 

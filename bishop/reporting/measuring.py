@@ -23,6 +23,7 @@ from bishop_hw.registers import Counter
 from bishop_sim.compare import compare_run
 from bishop_sim.monitor import Retired
 from bishop_sim.profile import LayerProfile
+from bishop_sim.program import timed
 from bishop_sw.compiler import Program
 from bishop_sw.data import Dataset, open_dataset
 from bishop_sw.graph import golden, nodes
@@ -59,7 +60,7 @@ def measure(
     """`model` comes with its name. The RTL makes `runs` runs, by default fewer if they are long."""
     dataset = open_dataset(data, program.preprocessing, split=split, limit=limit)
     if runs is None:
-        runs = min(max(_MOST_CYCLES // max(program.estimated_cycles, 1), 1), _MOST_RUNS)
+        runs = min(max(_MOST_CYCLES // timed(program).estimated_cycles, 1), _MOST_RUNS)
     return stored.Measurement(
         data=printable(Path(data).name) if isinstance(data, str | os.PathLike) else "the data",
         program=describe(program),
@@ -80,7 +81,7 @@ def describe(program: Program) -> stored.Compiled:
         bytes_per_cycle=config.bus_bytes * (2 if backends.is_duplex(program) else 1),
         batch=program.batch,
         weight_bits=program.graph.precision.weight_bits,
-        estimated_cycles=program.estimated_cycles,
+        estimated_cycles=timed(program).estimated_cycles,
         inputs=[
             stored.LayerInput(layer.name, layer.density, layer.active_bundles, layer.threshold)
             for layer in program.layers

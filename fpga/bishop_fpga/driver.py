@@ -34,10 +34,11 @@ class Driver:
         link.reset()
         self.memory_bytes = link.memory_bytes()
         identity = link.read_registers()[Register.IDENTITY]
-        if identity != IDENTITY:
+        product, self.instruction_set = divmod(identity, 1 << 16)
+        if product != IDENTITY >> 16:
             raise InputError(
-                f"The board's bitstream has identity {identity:#010x}, but this release needs "
-                f"{IDENTITY:#010x}. Build the bitstream again and load it."
+                f"The board's bitstream has identity {identity:#010x}, so it holds no accelerator "
+                "of ours. Build the bitstream again and load it."
             )
 
     @classmethod
@@ -72,6 +73,11 @@ class Driver:
 
     def load(self, executable: Executable) -> Upload:
         """Check that `executable` was compiled for this bitstream, and put it in memory."""
+        if executable.instruction_set != self.instruction_set:
+            raise InputError(
+                f"The program has instruction set {executable.instruction_set}, but the board's "
+                f"bitstream runs set {self.instruction_set}. Build the bitstream again and load it."
+            )
         fingerprint = self.link.read_registers()[Register.FINGERPRINT]
         if fingerprint != executable.config.fingerprint:
             raise InputError(

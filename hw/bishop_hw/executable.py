@@ -18,6 +18,7 @@ class Executable:
     """
 
     config: Config
+    instruction_set: int = isa.VERSION
     image: bytes
     """Instructions, weights and scales. A run leaves them unchanged."""
     memory_bytes: int

@@ -219,8 +219,12 @@ def test_a_program_for_other_hardware_is_refused(driver, line, monkeypatch):
     driver.load(PROGRAM)
     with pytest.raises(InputError, match="input has 3 bytes"):
         driver.run(b"abc")
-    monkeypatch.setattr(driver_module, "IDENTITY", 0xB150_FFFF)
-    with pytest.raises(InputError, match="Build the bitstream again"):
+    with pytest.raises(InputError, match="has instruction set 99, but the board's bitstream runs"):
+        driver.load(replace(PROGRAM, instruction_set=99))
+    monkeypatch.setattr(driver_module, "IDENTITY", 0xB150_FFFF)  # the library's set is no matter
+    assert Driver(Link(line)).check_answer(PROGRAM, DATA, answer(DATA))
+    monkeypatch.setattr(driver_module, "IDENTITY", 0xABCD_0001)
+    with pytest.raises(InputError, match="no accelerator of ours"):
         Driver(Link(line))
 
 

@@ -44,6 +44,13 @@ def holds(new, old):
 
 def assert_nothing_was_lost(path, saved_again, kind):
     old, new = container.read(path, kind), container.read(saved_again, kind)
+    if kind == "program":  # tests/formats/test_instruction_sets.py covers what the compiler made
+        old.header["executable"] = {"config": old.header["executable"]["config"]}
+        for made in ("estimated_cycles", "inputs", "layers"):
+            del old.header[made]
+        for name in list(old.arrays):
+            if name.startswith(("image", "origins", "places.", "readout_places.")):
+                del old.arrays[name]
     if old.version == new.version:
         assert holds(new.header, old.header)
         np.testing.assert_equal({name: new.arrays[name] for name in old.arrays}, old.arrays)

@@ -14,6 +14,7 @@ from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
 from bishop_hw.registers import Counter
 from bishop_sim.energy.sampler import Sampler
+from bishop_sim.program import timed
 from bishop_sim.system.design import MemorySettings
 from bishop_sim.system.fast import build_simulator, simulate
 from bishop_sw.compiler import Program
@@ -79,7 +80,7 @@ class Meter:
         if program.config != self._config:
             raise InputError("The program is for another config. Compile it for this one.")
         runs = [samples[run] for run in pieces(range(len(samples)), program.batch)]
-        period = max(program.estimated_cycles * len(runs) // SAMPLED_CYCLES, 1)
+        period = max(timed(program).estimated_cycles * len(runs) // SAMPLED_CYCLES, 1)
         cycles = words = 0
         with tools.scratch_folder() as folder:
             # From zeros: noise in words that nothing has written would count as toggles.

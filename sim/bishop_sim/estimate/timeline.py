@@ -4,8 +4,10 @@ Time jumps from one event to the next. Between two, each engine goes on at a ste
 at its own, and the transfers at their shares of the memory and of the buffers' ports.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from math import inf
 
 from bishop_hw import isa
@@ -29,6 +31,13 @@ class Timeline:
     cycles: int
     layers: list[int]
     bytes_moved: int
+
+    def per_sample(self, program: Program) -> dict[str, int]:
+        """The cycles of each layer, by name."""
+        cycles, shares = Counter[str](), _whole(each / program.batch for each in self.layers)
+        for layer, share in zip(program.layers, shares, strict=True):
+            cycles[layer.name] += share
+        return dict(cycles)
 
 
 @dataclass
@@ -77,7 +86,7 @@ def estimate_cycles(program: Program, memory: Memory) -> Timeline:
     compute = engines[Engine.COMPUTE]
     for engine in engines:
         engine.fetch = _Job(durations.fetch_delay(memory), engine.fetch_words)
-    layer_of, layers, now = program.origins[:, 0].tolist(), [0.0] * len(program.layers), 0.0
+    layer_of, layers = program.origins[:, 0].tolist(), [0.0] * len(program.layers)
 
     while any(engine.retired < len(engine.tasks) for engine in engines):
         for engine in engines:
@@ -89,7 +98,6 @@ def estimate_cycles(program: Program, memory: Memory) -> Timeline:
             raise InputError("The program's engines wait for each other. Compile it again.")
         for job in jobs:
             job.advance(step)
-        now += step
         layers[layer_of[min(compute.retired, len(layer_of) - 1)]] += step
         for engine in engines:
             if engine.job.over:
@@ -97,8 +105,14 @@ def estimate_cycles(program: Program, memory: Memory) -> Timeline:
 
     moves = (task for engine in engines for task in engine.tasks if isinstance(task, Move))
     fetched = sum((len(engine.tasks) + 1) * engine.fetch_words for engine in engines)
+    whole = _whole(layers)
     words = fetched + sum(move.words for move in moves)
-    return Timeline(round(now), list(map(round, layers)), words * program.config.bus_bytes)
+    return Timeline(sum(whole), whole, words * program.config.bus_bytes)
+
+
+def _whole(parts: Iterable[float]) -> list[int]:
+    """Rounded so that they add up to their rounded sum."""
+    return [end - start for start, end in pairwise(map(round, accumulate(parts, initial=0.0)))]
 
 
 def _engine(program: Program, engine: Engine, memory: Memory) -> _Engine:

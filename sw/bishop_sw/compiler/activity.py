@@ -39,18 +39,15 @@ class Activity(NamedTuple):
     kept_keys: float = 1
 
 
-def tune(
-    network: Network,
-    config: Config,
-    inputs: Values | float,
-    thresholds: Sequence[float | None],
-) -> dict[Layer, Activity]:
-    """Set each layer's `cycles_per_tile` and `threshold`, which `thresholds` may fix, in spikes.
+Tuning = Sequence[tuple[Values | float, float | None]]
+"""For each layer: the nodes' tensors on some samples, or else the density to assume of its input;
+and the stratifier's threshold in spikes, if that is fixed."""
 
-    `inputs` are the nodes' tensors on some samples, or else the density to assume of all spikes.
-    """
+
+def tune(network: Network, config: Config, tuning: Tuning) -> dict[Layer, Activity]:
+    """Set each layer's `cycles_per_tile` and `threshold`."""
     activity = dict.fromkeys(network.layers, Activity())
-    for layer, threshold in zip(network.layers, thresholds, strict=True):
+    for layer, (inputs, threshold) in zip(network.layers, tuning, strict=True):
         source = layer.sources[0]
         if isinstance(layer, Convolution):
             windows = _sample_windows(layer, config, inputs, network.inputs.get(source))

@@ -1,6 +1,6 @@
 """Runs the compiler's stages, and puts their results together in one memory image."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import isfinite, prod
 
@@ -11,7 +11,7 @@ from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_hw.executable import Executable
 from bishop_hw.isa import Engine, Header, Opcode
-from bishop_sw.compiler.activity import ASSUMED_DENSITY, Activity, tune
+from bishop_sw.compiler.activity import ASSUMED_DENSITY, Activity, Tuning, tune
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.layers import Attending, Convolution, Layer
 from bishop_sw.compiler.limits import LimitError, check_limits
@@ -36,19 +36,21 @@ def compile_graph(
     *,
     batch: int = 1,
     threshold: float | None = None,
+    tuning: Callable[[list[Layer]], Tuning] | None = None,
 ) -> Program:
     """Compile for `batch` samples a run, which share one read of the weights where that pays.
 
     `values` are the nodes' tensors on a few real inputs, as the golden model keeps them. They tune
     speed only, and a density may stand in for them. `threshold` fixes the stratifier's, in spikes;
-    0 sends all to the dense core.
+    0 sends all to the dense core. `tuning` gives each layer its own of these two.
     """
     check_batch(batch)
     if threshold is not None and not (isfinite(threshold) and threshold >= 0):
         raise InputError(f"The stratifier's threshold is {threshold}. Give 0 or more spikes.")
     check_limits(graph, config)
     network = lower(graph, config, values if isinstance(values, Mapping) else None)
-    activity = tune(network, config, values, [threshold] * len(network.layers))
+    alike = [(values, threshold)] * len(network.layers)
+    activity = tune(network, config, tuning(network.layers) if tuning else alike)
     plan = make_plan(network, config, batch)
 
     input_bytes, addresses = 0, {}
@@ -65,6 +67,7 @@ def compile_graph(
     image, entries = _image(scheduler, config, input_bytes + plan.working_bytes)
     executable = Executable(
         config=config,
+        instruction_set=isa.VERSION,
         image=image,
         memory_bytes=len(image) + input_bytes + plan.working_bytes,
         entries=entries,
@@ -87,7 +90,7 @@ def compile_graph(
             for layer in network.layers
             if layer.spikes and layer.neurons
         },
-        estimated_cycles=round(plan.cycles),
+        estimated_cycles=0,
         readout_places=tuple(tensor.places for tensor in network.readouts),
     )
 
@@ -101,9 +104,10 @@ def with_activity(program: Program, values: Values | float) -> Program:
     """The same instructions, with the layers' activity measured on other `values`."""
     config = program.config
     network = lower(program.graph, config, values if isinstance(values, Mapping) else None)
-    activity = tune(network, config, values, [layer.threshold for layer in program.layers])
+    activity = tune(network, config, [(values, layer.threshold) for layer in program.layers])
     pairs = zip(program.layers, activity.values(), strict=True)
-    return replace(program, layers=tuple(replace(old, **new._asdict()) for old, new in pairs))
+    layers = tuple(replace(old, **new._asdict()) for old, new in pairs)
+    return replace(program, layers=layers, estimated_cycles=0)
 
 
 def _size(tensor: Tensor, plan: Plan) -> int:

@@ -15,6 +15,9 @@ def _lines(program: Program) -> Iterator[str]:
     executable = program.executable
     yield "; config: " + " ".join(f"{k}={v}" for k, v in program.config.to_dict().items())
     yield f"; batch {program.batch}, {executable.memory_bytes:,} bytes of memory"
+    yield f"; instruction set {executable.instruction_set}"
+    if program.estimated_cycles:
+        yield f"; an estimated {program.estimated_cycles:,} cycles a run"
     regions = {
         "weights and scales": 0,
         **{f"{engine.name.lower()} instructions": executable.entries[engine] for engine in Engine},

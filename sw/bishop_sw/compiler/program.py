@@ -1,11 +1,14 @@
 """A compiled program, and its file."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,8 +25,15 @@ from bishop_sw.graph import storage
 from bishop_sw.graph.nodes import Graph, Input, Integers
 from bishop_sw.models.pafs_head import Head
 
+logger = logging.getLogger(__name__)
+
 KIND = "program"
 VERSION = 1
+"""Of the file's form. The instruction set has a version of its own."""
+
+Header = dict[str, Any]
+Arrays = dict[str, NDArray[Any]]
+_POSITIVE = Annotated[int, msgspec.Meta(ge=1)]
 
 ORIGIN_FIELDS = (
     *("layer", "sample", "first_group", "groups", "first_row", "rows", "first_column", "columns"),
@@ -72,6 +82,7 @@ class Program:
     places: dict[str, Integers]
     """Where the channels of each spiking node lie among its groups."""
     estimated_cycles: int
+    """Of a run, by the timeline. It is 0 until `bishop_sim.program.timed` has seen the program."""
     preprocessing: Preprocessing | None = None
     board: str | None = None
     board_facts: dict[str, Any] | None = None
@@ -179,28 +190,79 @@ class Program:
     @staticmethod
     def load(path: Path | str) -> "Program":
         _, header, arrays = container.read(path, KIND, VERSION)
-        try:
-            program = _from_contents(header, arrays)
-            check_consistency(program, dict(zip(ORIGIN_FIELDS, program.origins.T, strict=True)))
-        except headers.FAULTS as error:
+        with _reading(path):
+            its_set = msgspec.convert(header["executable"].get("instruction_set", 1), _POSITIVE)
+        if its_set > isa.VERSION:
             raise InputError(
-                f"{path} is not a valid program ({headers.describe(error)}). Compile it again."
-            ) from error
+                f"{path} is for instruction set {its_set}, and this release knows up to "
+                f"{isa.VERSION}. Upgrade bishop-rtl."
+            )
+        with _reading(path):
+            config = Config().with_settings(header["executable"]["config"])
+            graph = storage.from_arrays(header["graph"], arrays)
+            beside = _beside_the_code(header, arrays, graph)
+        if its_set < isa.VERSION:
+            program = _lowered_again(path, its_set, header, graph, config)
+        with _reading(path):
+            if its_set == isa.VERSION:
+                program = _as_stored(header, arrays, graph, config)
+            program = replace(program, **beside)
+            check_consistency(program, dict(zip(ORIGIN_FIELDS, program.origins.T, strict=True)))
         return program
 
 
-def _from_contents(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Program:
-    stored, preprocessing = header["executable"], header["preprocessing"]
-    config, image = Config().with_settings(stored["config"]), arrays["image"].tobytes()
+@contextmanager
+def _reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except headers.FAULTS as error:
+        raise InputError(
+            f"{path} is not a valid program ({headers.describe(error)}). Compile it again."
+        ) from error
+
+
+def _beside_the_code(header: Header, arrays: Arrays, graph: Graph) -> dict[str, Any]:
+    """The fields that no instruction set changes."""
+    rule, facts = header["preprocessing"], header.get("board_facts")
+    names = {name: header.get(name) for name in ("board", "weights_digest")}
+    return headers.checked(Program, names) | {
+        "board_facts": None if facts is None else dict(facts),
+        "preprocessing": None if rule is None else Preprocessing.from_dict(rule),
+        "pafs": Head.from_arrays(header["pafs"], arrays, graph) if "pafs" in header else None,
+    }
+
+
+def _lowered_again(
+    path: Path | str, its_set: int, header: Header, graph: Graph, config: Config
+) -> Program:
+    from bishop_sw.compiler.upgrade import StoredLayer, lower_again  # the compiler imports us
+
+    with _reading(path):
+        batch = msgspec.convert(header["batch"], _POSITIVE)
+        layers = msgspec.convert(header["layers"], list[StoredLayer])
+    origin = f"{path} was compiled for instruction set {its_set}"
+    try:
+        program = lower_again(graph, config, batch, layers)
+    except InputError as error:
+        raise InputError(f"{origin}, and cannot be lowered to {isa.VERSION}. {error}") from error
+    logger.warning(
+        "%s, so it was lowered again for set %d. Its logits are the same. Compile its model "
+        "again to tune its speed.",
+        *(origin, isa.VERSION),
+    )
+    return program
+
+
+def _as_stored(header: Header, arrays: Arrays, graph: Graph, config: Config) -> Program:
+    stored, image = header["executable"], arrays["image"].tobytes()
     if arrays["origins"].shape[1:] != (len(ORIGIN_FIELDS),):
         raise ValueError(f"its origins have the shape {arrays['origins'].shape}")
-    graph = storage.from_arrays(header["graph"], arrays)
+    # A file that names no instruction set has the planner's cost in place of an estimate.
+    cycles = header["estimated_cycles"] if "instruction_set" in stored else 0
     return headers.restore(
         Program,
-        {name: header[name] for name in ("batch", "estimated_cycles", "board")}
-        | {"weights_digest": header.get("weights_digest")},
+        {"batch": header["batch"], "estimated_cycles": cycles},
         executable=headers.restore(Executable, stored, config=config, image=image),
-        board_facts=None if (facts := header.get("board_facts")) is None else dict(facts),
         graph=graph,
         inputs=tuple(headers.restore(InputLayout, each) for each in header["inputs"]),
         layers=tuple(headers.restore(LayerInfo, each) for each in header["layers"]),
@@ -210,10 +272,8 @@ def _from_contents(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> P
             for name, array in arrays.items()
             if name.startswith("places.")
         },
-        preprocessing=None if preprocessing is None else Preprocessing.from_dict(preprocessing),
         readout_places=tuple(
             arrays[f"readout_places.{index}"].astype(np.int64, casting="safe")
             for index in range(len(graph.readouts))
         ),
-        pafs=Head.from_arrays(header["pafs"], arrays, graph) if "pafs" in header else None,
     )
