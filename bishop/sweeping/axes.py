@@ -6,7 +6,7 @@ from typing import Any
 
 from bishop_hw.config import Config, _check_range
 from bishop_hw.errors import InputError
-from bishop_hw.toml_files import checked, naming, suggestion
+from bishop_hw.toml_files import Number, checked, listed, naming, suggestion
 
 AUTO = "auto"
 """As the value of an option, it leaves the choice to the model or the compiler."""
@@ -56,7 +56,7 @@ def describe(values: Values) -> list[str]:
 
 
 def _axis(name: str, given: Any, key: str) -> Axis:
-    values = given if isinstance(given, list) else [given]
+    values = listed(given)
     if not values:
         raise InputError(f"{key!r} is empty. Give at least one value.")
     if name in NAMES:
@@ -85,7 +85,7 @@ def _check_option(name: str, value: Any, key: str) -> None:
     from bishop_sw.models.pruning import Pruning
 
     if name not in ("ecp", "ecp_bundle"):
-        checked(key, value, int if name in ("batch", "weight_bits") else float)
+        checked(value, int if name in ("batch", "weight_bits") else Number, key)
     with naming(repr(key)):
         match name:
             case "threshold" if value < 0:

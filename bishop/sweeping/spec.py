@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import Literal
 
 from bishop.api.hardware import Target
 from bishop.sweeping import entries
@@ -14,13 +15,30 @@ from bishop.sweeping.results import ACTIVITY, AREA, ENERGY, OBJECTIVES
 from bishop_fpga.estimate.area import FAMILIES as ESTIMATED_FAMILIES
 from bishop_fpga.flow import FAMILIES
 from bishop_hw.errors import InputError
-from bishop_hw.toml_files import Table, naming, read_toml, suggestion
+from bishop_hw.toml_files import (
+    Line,
+    between,
+    checked,
+    listed,
+    naming,
+    read_toml,
+    suggestion,
+    table_of,
+)
 
 DEPTHS = ("estimate", "rtl", "synthesis", "routed")
 MAX_POINTS = 10_000
 MAX_SAMPLES = 256
 _SETTINGS = ("depth", "family", "samples", "objectives")
-_KEYS = ("name", *_SETTINGS, "models", "targets", "axes", "energy")
+_FILE = table_of(
+    name=Line,
+    depth=Literal[DEPTHS],
+    family=Literal[tuple(FAMILIES)],
+    samples=between(int, 1, MAX_SAMPLES),
+    objectives=str | list[str],
+    **dict.fromkeys(("models", "targets"), dict | list[dict]),
+    **dict.fromkeys(("axes", "energy"), dict),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,56 +71,43 @@ def read_spec(path: Path) -> Spec:
     """Paths in the file start from its folder. Models and data are not opened yet."""
     values, folder = read_toml(path), path.parent
     with naming(path):
-        table = Table(values, _KEYS)
+        checked(values, _FILE)
         _expect_none_misplaced(values)
-        samples = table.get("samples", int, 1)
-        if not 1 <= samples <= MAX_SAMPLES:
-            raise InputError(f"'samples' is {samples}. Give 1 to {MAX_SAMPLES}.")
-        depth = _choice(table, "depth", DEPTHS) or DEPTHS[0]
-        family = _choice(table, "family", list(FAMILIES))
+        depth, family = values.get("depth", DEPTHS[0]), values.get("family")
         if depth in ("estimate", "rtl") and family not in (None, *ESTIMATED_FAMILIES):
             raise InputError(f"'family' is {family}, which has no estimates. Use depth synthesis.")
-        targets = [entries.read_target(*each, folder) for each in entries.tables(table, "targets")]
+        targets = [entries.read_target(*each, folder) for each in entries.tables(values, "targets")]
         if not targets:
             raise InputError("'targets' is missing. Add [[targets]], with a board or a config.")
-        models = [entries.read_model(*each, folder) for each in entries.tables(table, "models")]
+        models = [entries.read_model(*each, folder) for each in entries.tables(values, "models")]
         _expect_own_labels(targets)
         _expect_own_labels(models)
         if depth == "routed":
             _expect_boards(targets, family)
-        if not models and (depth == "rtl" or "energy" in table):
-            needy = "'energy'" if "energy" in table else "The 'depth' rtl"
+        if not models and (depth == "rtl" or "energy" in values):
+            needy = "'energy'" if "energy" in values else "The 'depth' rtl"
             raise InputError(f"{needy} needs a model to run. Add [[models]].")
-        energy = None
-        if "energy" in table:
-            energy = entries.read_energy(table.get("energy", dict), folder)
+        energy = entries.read_energy(values["energy"], folder) if "energy" in values else None
         spec = Spec(
-            name=entries.read_label(table, "name", "", [path.stem]),
+            name=values.get("name", path.stem),
             depth=depth,
             family=family,
-            samples=samples,
+            samples=values.get("samples", 1),
             objectives=["cycles", "luts"] if models else ["adds_per_cycle", "luts"],
             models=models,
             targets=targets,
             energy=energy,
-            designs=_designs(models, targets, read_axes(table.get("axes", dict, {}), "axes")),
+            designs=_designs(models, targets, read_axes(values.get("axes", {}), "axes")),
         )
-        return replace(spec, objectives=_objectives(table, spec))
+        return replace(spec, objectives=_objectives(values, spec))
 
 
 def _expect_none_misplaced(values: Values) -> None:
     """In TOML, a key that is typed below a table's heading is that table's."""
     for name, held in values.items():
-        for inner in held if isinstance(held, list) else [held]:
+        for inner in listed(held):
             for key in filter(inner.__contains__, _SETTINGS) if isinstance(inner, dict) else ():
                 raise InputError(f"{key!r} is inside {name!r}. Move it above the first [table].")
-
-
-def _choice(table: Table, key: str, choices: Sequence[str]) -> str | None:
-    value: str | None = table.get(key, str, None)
-    if value is not None and value not in choices:
-        raise InputError(f"{key!r} is {value!r:.60}. {suggestion(value, choices)}")
-    return value
 
 
 def _expect_own_labels(named: Sequence[ModelEntry | TargetEntry]) -> None:
@@ -123,8 +128,8 @@ def _expect_boards(targets: Sequence[TargetEntry], family: str | None) -> None:
             raise InputError(f"'{target.key}.config' cannot be routed. Give a board instead.")
 
 
-def _objectives(table: Table, spec: Spec) -> list[str]:
-    chosen = list(dict.fromkeys(table.list_of("objectives", str, spec.objectives)))
+def _objectives(values: Values, spec: Spec) -> list[str]:
+    chosen = list(dict.fromkeys(listed(values.get("objectives", spec.objectives))))
     if not chosen:
         raise InputError("'objectives' is empty. Give at least one figure.")
     ran, boards = bool(spec.models), all(target.base.board for target in spec.targets)

@@ -3,36 +3,48 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+import webencodings
+from msgspec import Meta
 
 from bishop_hw.errors import InputError
 
 MAX_BYTES = 1 << 16
 # Such numbers cannot even be printed, and such keys take the parser seconds.
 _ENDLESS = re.compile(r"\b0[xob]\w{100}|^[^=#.\n]*+(\.[^=#.\n]*+){100}", re.M)
-_REQUIRED: Any = object()
-_KINDS = {
-    str: "text in quotes",
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    list: "a list in brackets",
-    dict: "a table",
-}
+_FAULT = re.compile(r"(.*?)(?: field `(.*?)`)?(?: - at `\$\.?(.*)`)?$", re.S)
+_KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false"}
+
+Number = Annotated[float, Meta(gt=-1e300, lt=1e300, description="a number")]
+Line = Annotated[
+    str,
+    Meta(pattern=r"\A[^\0-\x1f\x7f-\x9f]{1,100}\Z", description="a line of 1 to 100 characters"),
+]
+
+
+def between(kind: type, low: float, high: float) -> Any:
+    return Annotated[kind, Meta(ge=low, le=high, description=f"{low} to {high:g}")]
+
+
+def table_of(*required: str, **kinds: Any) -> Any:
+    """The type of a table that may hold only these keys."""
+    keys = [(k, kind, msgspec.NODEFAULT if k in required else None) for k, kind in kinds.items()]
+    return msgspec.defstruct("Table", keys, kw_only=True, forbid_unknown_fields=True)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """UTF-8, with or without a byte order mark, or UTF-16 as Windows's shell writes it."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES} bytes")
-        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text, _ = webencodings.decode(data, "utf-8", "strict")
         if _ENDLESS.search(text):
             raise ValueError("it has a number or a key of over 100 parts")
         return tomllib.loads(text)
@@ -59,41 +71,28 @@ def naming(place: object) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-class Table:
-    """A TOML table that may hold only the keys `known`. `prefix` is its path in the file."""
-
-    def __init__(self, values: Mapping[str, Any], known: Iterable[str], prefix: str = "") -> None:
-        self._values, self._prefix = values, prefix
-        for key in sorted(values.keys() - (known := list(known))):
-            raise InputError(f"Unknown key {prefix + key!r}. {suggestion(key, known)}")
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._values
-
-    def get(self, key: str, kind: type, default: Any = _REQUIRED) -> Any:
-        if key in self._values:
-            return checked(self._prefix + key, self._values[key], kind)
-        if default is _REQUIRED:
-            raise InputError(f"The key {self._prefix + key!r} is missing. Add it.")
-        return default
-
-    def listed(self, key: str, default: Any = _REQUIRED) -> list[Any]:
-        """A lone value stands for a list of one."""
-        if key in self._values and not isinstance(self._values[key], list):
-            return [self._values[key]]
-        return list(self.get(key, list, default))
-
-    def list_of(self, key: str, kind: type, default: Any = _REQUIRED) -> list[Any]:
-        return [checked(self._prefix + key, each, kind) for each in self.listed(key, default)]
-
-    def table(self, key: str, known: Iterable[str]) -> "Table":
-        return Table(self.get(key, dict, {}), known, f"{self._prefix}{key}.")
-
-
-def checked(key: str, value: object, kind: type) -> Any:
-    number = kind is float and isinstance(value, int | float) and not isinstance(value, bool)
-    if number and abs(value) < 1e300:  # type: ignore[arg-type]
+def checked(value: Any, kind: Any, key: str = "") -> Any:
+    """`value`, or msgspec's refusal of it in our words. `key` is its path in the file."""
+    try:
+        msgspec.convert(value, kind)
         return value
-    if type(value) is not kind or kind is float:
-        raise InputError(f"{key!r} is {value!r:.60}. Give {_KINDS[kind]}.")
-    return value
+    except msgspec.ValidationError as error:
+        problem, name, place = next(_FAULT.finditer(str(error))).groups("")
+    for step in re.findall(r"\w+", place):
+        value = value[int(step) if step.isdigit() else step]
+        kind = kind if step.isdigit() else kind.__annotations__[step]
+        kind = get_args(kind)[0] if get_origin(kind) in (UnionType, list) else kind
+    key = ".".join(filter(None, (key, place, name)))
+    if problem.endswith("required"):
+        raise InputError(f"The key {key!r} is missing. Add it.")
+    if problem.endswith("unknown"):
+        raise InputError(f"Unknown key {key!r}. {suggestion(name, kind.__struct_fields__)}")
+    if get_origin(kind) is Literal:
+        raise InputError(f"{key!r} is {value!r:.60}. {suggestion(str(value), get_args(kind))}")
+    wanted = next((each.description for each in getattr(kind, "__metadata__", ())), None)
+    raise InputError(f"{key!r} is {value!r:.60}. Give {wanted or _KINDS.get(kind, 'a table')}.")
+
+
+def listed(value: Any) -> list[Any]:
+    """A lone value stands for a list of one."""
+    return value if isinstance(value, list) else [value]

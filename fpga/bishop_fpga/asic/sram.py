@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bishop_fpga.asic.cells import Cell
-from bishop_hw.toml_files import Table, naming, read_toml
+from bishop_hw.toml_files import checked, listed, naming, read_toml, table_of
 
 PINS_FILE = "pins.toml"
 IHP_PINS = {
@@ -20,6 +19,7 @@ IHP_PINS = {
     "high": ["A_BM", "A_DLY", "B_DLY"],
 }
 """Liberty does not say what an enable pin means. `!` marks one that is active low."""
+_PINS_KEYS = table_of(*IHP_PINS.keys() - {"high"}, **dict.fromkeys(IHP_PINS, str | list[str]))
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,8 @@ def read_roles(folder: Path) -> dict[str, list[str]]:
         return IHP_PINS
     values = read_toml(path)
     with naming(path):
-        table = Table(values, IHP_PINS)
-        optional: dict[str, Any] = {"high": {"default": []}}
-        roles = {role: table.list_of(role, str, **optional.get(role, {})) for role in IHP_PINS}
+        checked(values, _PINS_KEYS)
+    roles = {role: listed(values.get(role, [])) for role in IHP_PINS}
     return {role: pins if pins or role == "high" else [""] for role, pins in roles.items()}
 
 
