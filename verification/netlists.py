@@ -57,7 +57,7 @@ def asic_netlist(config: Config, technology: Technology) -> dict[str, str]:
     """The file that `bishop asic` writes, with cells made from their Liberty functions."""
     with tools.scratch_folder() as folder:
         report = build_asic(config, technology, folder, top=IP_CORE)
-        (folder / CELLS).write_text(technology.library.text, "latin-1")
+        (folder / CELLS).write_text(technology.library.text, "utf-8")
         script = [f"read_liberty -ignore_miss_func {CELLS}", "write_verilog -noattr cells.v"]
         run_script(script, folder)
         # Unknowns do not resolve through gates as they do in RTL, so flip-flops start at zero.

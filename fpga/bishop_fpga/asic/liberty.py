@@ -7,8 +7,11 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from bishop_hw.errors import InputError
 
@@ -47,20 +50,14 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             packed = file.read(2) == b"\x1f\x8b"
         with gzip.open(path) if packed else path.open("rb") as source:
-            data = b"".join(_chunks(source))
+            data = b"".join(islice(iter(lambda: source.read(1 << 20), b""), MAX_BYTES >> 20))
+            if source.read(1):
+                raise OSError(f"it is over {MAX_BYTES >> 20} MiB")
     except FileNotFoundError:
         raise InputError(f"The library {path} does not exist. Check the path.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read the library {path}: {error}. {REMEDY}") from error
-    return data.removeprefix(b"\xef\xbb\xbf").decode("latin-1").replace("\r\n", "\n")
-
-
-def _chunks(source: Any) -> Iterator[bytes]:
-    size = 0
-    while chunk := source.read(1 << 20):
-        if (size := size + len(chunk)) > MAX_BYTES:
-            raise OSError(f"it is over {MAX_BYTES >> 20} MiB")
-        yield chunk
+    return webencodings.decode(data, "utf-8")[0].replace("\r\n", "\n")
 
 
 def parse(text: str) -> Group:

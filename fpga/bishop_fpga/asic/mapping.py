@@ -55,7 +55,7 @@ def map_to_cells(
         f"write_json {yosys.NETLIST}",
     ]
     for name, text in files.items():
-        (folder / name).write_text(text, "latin-1")
+        (folder / name).write_text(text, "utf-8")
     key = tools.content_key(tools.find("yosys").version, files, script)
     outputs = [yosys.NETLIST, "yosys.log"]
     tools.run_once(key, folder, outputs, lambda: yosys.run_script(script, folder, **limits))

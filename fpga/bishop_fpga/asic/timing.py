@@ -61,7 +61,7 @@ def run_sta(
         ]
     )
     for name, text in {**libraries, "sta.tcl": script}.items():
-        (folder / name).write_text(text, "latin-1")
+        (folder / name).write_text(text, "utf-8")
     sta, log = tools.find("sta"), folder / LOG
 
     def run() -> None:

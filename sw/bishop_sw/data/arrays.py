@@ -3,10 +3,12 @@
 import io
 import math
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import webencodings
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.events.tables import FIELDS, field_of, recording_of_columns, recording_of_rows
@@ -202,7 +204,9 @@ def _as_text(file: Entry, names: np.ndarray) -> tuple[str, ...]:
         return tuple(map(str, names))
     if names.dtype.kind not in "SU":
         raise InputError(f"{file} holds values of type {names.dtype}. Give the classes' names.")
-    # NumPy's own conversions take only ASCII bytes, and trust each character's number.
-    encoding = "utf-8" if names.dtype.kind == "S" else "utf-32-le"
-    cells = names.astype(names.dtype.newbyteorder("<")).view(f"V{names.itemsize}")
-    return tuple(cell.decode(encoding, "replace").rstrip("\0") for cell in cells.tolist())
+    if names.dtype.kind == "S":
+        return tuple(webencodings.decode(name, "utf-8")[0] for name in names.tolist())
+    # NumPy trusts each character's number.
+    if names.view(f"{names.dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
+        raise damaged(file, "its names are not text")
+    return tuple(names.tolist())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import webencodings
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.pickles import check_claims
@@ -60,7 +61,7 @@ def open_cifar_folder(folder: Entry, files: Sequence[Entry], choice: SplitChoice
 def _class_names(files: Sequence[Entry]) -> tuple[str, ...]:
     for file in files:
         if file.name in ("batches.meta.txt", "fine_label_names.txt"):
-            return tuple(file.head(1 << 16).decode("utf-8-sig", "replace").split())
+            return tuple(webencodings.decode(file.head(1 << 16), "utf-8")[0].split())
         if file.name in ("batches.meta", "meta"):
             meta = _unpickle(file)
             names = meta.get("label_names") or meta.get("fine_label_names")

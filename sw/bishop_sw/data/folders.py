@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from bishop_hw.errors import InputError
+from bishop_sw.data.delimited import TEXT_SUFFIXES
 from bishop_sw.data.events import text
 from bishop_sw.data.events.formats import EVENT_SUFFIXES
 from bishop_sw.data.files import ARRAY_SUFFIXES, read_sample
@@ -59,7 +60,7 @@ def choose_samples(
     # Notes and lists of labels share their suffixes with events. Among many such files, though,
     # one that cannot be read is an error and no stray.
     usual = [s for s, count in suffixes.items() if count > suffixes.total() / 2 and s != ".txt"]
-    doubtful = text.TEXT_SUFFIXES.difference(usual)
+    doubtful = TEXT_SUFFIXES.difference(usual)
     arrays = {file for file in files if file.suffix in ARRAY_SUFFIXES}
     pictures = {file for file in files if file.suffix in IMAGE_SUFFIXES}
     if rule and rule.kind == "image" and (pictures or arrays):
@@ -77,9 +78,7 @@ def choose_samples(
 
 def only_notes(files: Sequence[Entry]) -> bool:
     return not any(
-        text.holds_events(file)
-        if file.suffix in text.TEXT_SUFFIXES
-        else file.suffix in SAMPLE_SUFFIXES
+        text.holds_events(file) if file.suffix in TEXT_SUFFIXES else file.suffix in SAMPLE_SUFFIXES
         for file in files
     )
 

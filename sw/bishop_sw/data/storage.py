@@ -146,9 +146,9 @@ class Entry(ABC):
         with self.open() as file:
             return file.read(size)
 
-    def blocks(self) -> Iterator[bytes]:
+    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         with self.open() as file, progress(f"Reading {self.name}", unit="B") as bar:
-            while block := file.read(BLOCK_BYTES):
+            while block := file.read(size):
                 bar.update(len(block))
                 yield block
 

@@ -1,5 +1,6 @@
 """From a file to the reader of its format."""
 
+from bishop_sw.data.delimited import TEXT_SUFFIXES
 from bishop_sw.data.events import aedat, nmnist, prophesee, text
 from bishop_sw.data.events.recording import Recording
 from bishop_sw.data.storage import Entry
@@ -13,7 +14,7 @@ _READERS = {
     ".aedat4": aedat.open_aedat,
     ".dat": prophesee.open_dat,
     ".raw": prophesee.open_raw,
-} | dict.fromkeys(text.TEXT_SUFFIXES, text.open_text)
+} | dict.fromkeys(TEXT_SUFFIXES, text.open_text)
 EVENT_SUFFIXES = frozenset(_READERS)
 
 

@@ -11,8 +11,7 @@ from bishop_sw.data.preprocessing import MAX_SIZE
 from bishop_sw.data.storage import Rows, quiet_floats
 
 FIELDS = Events._fields
-TICK_DIGITS = 9
-TICKS_PER_UNIT = 10**TICK_DIGITS
+TICKS_PER_UNIT = 10**9
 """Fractional times become whole ticks from the first event on: nanoseconds, if in seconds."""
 MAX_UNSORTED_EVENTS = 1 << 24
 ASIDE = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
@@ -47,6 +46,21 @@ def find_fields(origin: object, headings: Sequence[str]) -> list[int]:
     return [fields.index(field) for field in FIELDS]
 
 
+def infer_fields(origin: object, rows: np.ndarray | list) -> list[int]:
+    """The same for four columns with no heading, from their first rows."""
+    table, fitting = np.array(rows, float).reshape(-1, 4).T, []
+    for places in ([order.index(f) for f in FIELDS] for order in ("txyp", "xypt", "xytp")):
+        t, x, y, p = table[places]
+        pixels = np.isin((x, y), np.arange(MAX_SIZE)).all() and np.isin(p, (-1, 0, 1)).all()
+        fitting += [places] if pixels and (t[1:] >= t[:-1]).all() else []
+    if len(fitting) != 1:
+        raise InputError(
+            f"{origin} is ambiguous: it has no heading, and its values do not show which column "
+            "is which. Add a first line that names them, such as t,x,y,p."
+        )
+    return fitting[0]
+
+
 def recording_of_rows(origin: object, rows: Rows) -> Recording:
     """From a structured array."""
     headings = rows.dtype.names or ()
@@ -57,13 +71,13 @@ def recording_of_rows(origin: object, rows: Rows) -> Recording:
         chunk = rows[part]
         return [chunk[name] for name in names]
 
-    return _recording(origin, rows.shape[0], read)
+    return recording(origin, rows.shape[0], read)
 
 
 def recording_of_columns(origin: object, columns: Sequence[Rows]) -> Recording:
     """From the arrays t, x, y and p."""
     _expect_vectors(origin, columns)
-    return _recording(origin, columns[0].shape[0], lambda part: [each[part] for each in columns])
+    return recording(origin, columns[0].shape[0], lambda part: [each[part] for each in columns])
 
 
 def _expect_vectors(origin: object, arrays: Sequence[Rows]) -> None:
@@ -76,7 +90,7 @@ def _expect_vectors(origin: object, arrays: Sequence[Rows]) -> None:
 
 
 @quiet_floats
-def _recording(origin: object, length: int, read: Callable[[slice], list[np.ndarray]]) -> Recording:
+def recording(origin: object, length: int, read: Callable[[slice], list[np.ndarray]]) -> Recording:
     parts = [slice(start, start + CHUNK_EVENTS) for start in range(0, length, CHUNK_EVENTS)]
     if any(each.dtype.kind not in "biuf" or each.ndim != 1 for each in read(slice(0, 0))):
         raise InputError(f"{origin} has an event field that is not a number. Give numbers.")

@@ -1,182 +1,94 @@
-"""Events as CSV or other delimited text."""
+"""Events as CSV or other delimited text: where the table starts, and what its cells mean."""
 
-import codecs
-import csv
-import io
 import logging
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from decimal import Decimal
-from itertools import chain, islice, pairwise
+from contextlib import suppress
+from decimal import Context, Decimal
+from functools import lru_cache, partial
+from itertools import chain, islice
 
 import numpy as np
 
 from bishop_hw.errors import InputError
-from bishop_sw.data.events.recording import CHUNK_EVENTS, Recording
-from bishop_sw.data.events.tables import (
-    ASIDE,
-    FIELDS,
-    TICK_DIGITS,
-    TICKS_PER_UNIT,
-    field_of,
-    find_fields,
-    recording_of_rows,
-)
+from bishop_sw.data.delimited import cells_of, find_delimiter, read_lines, read_rows, tidy
+from bishop_sw.data.events import tables
+from bishop_sw.data.events.recording import Recording
+from bishop_sw.data.events.tables import ASIDE, FIELDS, TICKS_PER_UNIT, field_of, find_fields
 from bishop_sw.data.preprocessing import MAX_SIZE
-from bishop_sw.data.storage import Entry, StoredArray, spool
+from bishop_sw.data.storage import Entry, StoredArray, quiet_floats, spool
 
 log = logging.getLogger(__name__)
 
-TEXT_SUFFIXES = frozenset((".csv", ".tsv", ".txt"))
-MAX_LINE = 1 << 16
 _PROBED_LINES = 1000
-_PLAIN_TIME_LENGTH = 32
-_MAX_NUMBER_LENGTH = 100
-_DELIMITERS = ("\t", ";", "|", ",", " ")
+_BLOCK_LINES = 4096
 # A spreadsheet's #DIV/0! or #N/A is a faulty value, and no comment.
 _COMMENT = re.compile(r'[ \t"]*(#(?![A-Z/0]+[!?]|N/A|#+[,;\t])|%|//|```)')
-_BARE_ORDERS = ("txyp", "xypt", "xytp")
-_POLARITIES = {"true": 1, "on": 1, "+": 1, "false": 0, "off": 0, "-": 0}
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*(?P<rest>[.,]\d+)?")
-_SPELLINGS = str.maketrans(
-    "\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\u2019", "-  '"
-)
+_POLARITIES = {"true": "1", "on": "1", "+": "1", "false": "0", "off": "0", "-": "0"}
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*([.,]\d+)?")
+_SPELLINGS = str.maketrans("\N{MINUS SIGN}\u2019", "-'")
 _SWAP_MARKS = str.maketrans(",.", ".,")
-_ROW = np.dtype([(field, np.int64) for field in FIELDS])
-
-
-@dataclass(frozen=True)
-class _Layout:
-    delimiter: str
-    first_line: int
-    """Of the events, from 1."""
-    columns: list[int]
-    """Of t, x, y and p."""
-    heading: list[str]
-    decimal_mark: str
-
-
-class _FractionalTime(Exception):
-    """Times are not whole after all: read again, in finer ticks."""
+_EXACT = Context(prec=40, Emax=40, traps=[])  # a float would round a 64-bit timestamp
+_KINDS = {".": ("i8", "f8", "O"), ",": ("i8", "O")}
+"""By decimal mark, the types that a block's cells may be read as, the fastest first."""
+_RANGES = {"x": (0, MAX_SIZE - 1), "y": (0, MAX_SIZE - 1), "p": (-1, 1)}
 
 
 def holds_events(file: Entry) -> bool:
-    try:
-        return _find_layout(file) is not None
-    except InputError:
-        return False
+    with suppress(InputError):
+        return bool(_find_table(file))
+    return False
 
 
 def open_text(file: Entry) -> Recording:
-    layout = _find_layout(file)
-    if layout is None:
-        raise InputError(
-            f"{file} holds no table of events. Give one event a line, under the heading t,x,y,p."
-        )
-    if not layout.heading:
-        order = ",".join(FIELDS[layout.columns.index(place)] for place in range(4))
+    table = _find_table(file)
+    if not table.heading:
+        order = ",".join(FIELDS[place] for place in np.argsort(table.columns))
         log.info("%s has no heading; its values show its columns to be %s.", file, order)
-    try:
-        blob = spool(_Parser(file, layout, fractional=False).blocks(), file)
-    except _FractionalTime:
-        blob = spool(_Parser(file, layout, fractional=True).blocks(), file)
-    return recording_of_rows(file, StoredArray(file, blob, _ROW, (blob.size // _ROW.itemsize,)))
+    blob = spool(table.blocks(), file)
+    rows = StoredArray(file, blob, np.dtype(np.int64), (blob.size // 40, 5))
 
+    def read(part: slice) -> list[np.ndarray]:
+        t, fraction, *others = rows[part].T
+        if table.fractional:
+            scale = max(min(TICKS_PER_UNIT, 2**62 // (table.end - table.start + 1)), 1)
+            t = (t - table.start) * scale + fraction * scale // TICKS_PER_UNIT
+        return [t, *others]
 
-@contextmanager
-def _lines(file: Entry) -> Iterator[Iterator[str]]:
-    utf16 = file.head(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-
-    def bounded(text: io.TextIOBase) -> Iterator[str]:
-        while line := text.readline(MAX_LINE):
-            if len(line) == MAX_LINE:
-                raise InputError(
-                    f"{file} is beyond the limit of {MAX_LINE:,} characters in a line. "
-                    "Give one event a line."
-                )
-            yield line
-
-    # Only headings can hold anything but ASCII, so the encoding matters no further.
-    with file.open() as stream:
-        with io.TextIOWrapper(stream, "utf-16" if utf16 else "utf-8-sig", "replace") as text:
-            yield bounded(text)
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = " ".join(ASIDE.sub("", line).split())
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    cells = [cell.strip(" \t\n\xa0\ufeff\u200b\x1a'").translate(_SPELLINGS) for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _is_comment(line: str) -> bool:
-    return _COMMENT.match(line) is not None
+    return tables.recording(file, len(rows), read)
 
 
 def _number(cell: str, decimal_mark: str) -> Decimal | None:
-    if len(cell) > _MAX_NUMBER_LENGTH:
-        return None
-    grouped = _GROUPED.fullmatch(cell)
-    if grouped and grouped["mark"] != decimal_mark:
-        cell = cell.replace(grouped["mark"], "")
     if decimal_mark == ",":
         cell = cell.translate(_SWAP_MARKS)
-    return Decimal(cell) if _NUMBER.fullmatch(cell) else None
+    if not (value := _EXACT.create_decimal(cell)).is_finite():
+        cell = tidy(cell).translate(_SPELLINGS)
+        if (grouped := _GROUPED.fullmatch(cell)) and grouped["mark"] != ".":
+            cell = cell.replace(grouped["mark"], "")
+        value = _EXACT.create_decimal(cell)
+    return value if value.is_finite() else None
 
 
-def _is_value(cell: str) -> bool:
-    return cell.lower() in _POLARITIES or any(_number(cell, mark) is not None for mark in ".,")
+def _value(cell: str, decimal_mark: str) -> Decimal | None:
+    return _number(_POLARITIES.get(tidy(cell).lower(), cell), decimal_mark)
 
 
-def _find_layout(file: Entry) -> _Layout | None:
-    with _lines(file) as stream:
-        lines = list(islice(stream, _PROBED_LINES))
-    heading, below = None, None
+def _find_table(file: Entry) -> "_Table":
+    lines, heading = list(islice(read_lines(file), _PROBED_LINES)), []
     for place, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            cells = _cells(line.lstrip("#%/ "), delimiter)
-            fields = set(map(field_of, cells))
-            if fields >= set(FIELDS) or (fields >= {"x", "y"} and not _is_comment(line)):
-                heading, below = cells, (delimiter, place + 2)
-                break
-            values = [cell for cell in cells if _is_value(cell)]
-            if len(values) >= 3 and not set(values) <= _POLARITIES.keys() and not _is_comment(line):
-                return _layout_of_events(file, lines, place, heading)
-    if heading is None or below is None:
-        return None
-    return _Layout(*below, find_fields(file, heading), heading, ".")
-
-
-def _layout_of_events(
-    file: Entry, lines: list[str], start: int, heading: list[str] | None
-) -> _Layout:
-    """Given the first line that looks like an event, and the heading above it."""
-    values = {each: sum(map(_is_value, _cells(lines[start], each))) for each in _DELIMITERS}
-    delimiter = max(values, key=lambda each: min(values[each], 4))
-    for place in reversed(range(start)):
-        cells = [] if _is_comment(lines[place]) else _cells(lines[place], delimiter)
-        has_number = any(_number(cell, ".") is not None for cell in cells)
-        if has_number and len(cells) >= (1 if heading else 3):
-            start = place  # a faulty event is an error, not a title
-        elif cells:
-            if heading is None and len(cells) >= 4 and delimiter != " ":
-                heading = cells
-            break
-    rows = [_cells(line, delimiter) for line in lines[start:] if not _is_comment(line)]
-    rows = [row for row in rows if row]
-    places = range(4) if heading is None else find_fields(file, heading)
-    columns = [[row[place] for row in rows if place < len(row)] for place in places]
-    mark = _decimal_mark(file, columns, delimiter)
-    if heading is None:
-        places = _infer_columns(file, rows, mark)
-    return _Layout(delimiter, start + 1, list(places), heading or [], mark)
+        bare, remark = ASIDE.sub("", line).lstrip("#%/ "), _COMMENT.match(line)
+        cells = cells_of(bare, delimiter := find_delimiter(bare, len(FIELDS)))
+        fields = set(map(field_of, cells))
+        values = [c for c in cells if _value(c, ".") is not None or _value(c, ",") is not None]
+        if fields >= set(FIELDS) or (fields >= {"x", "y"} and not remark):
+            heading, below = cells, (delimiter, place + 1)
+        elif len(values) >= 3 and not remark and not set(values) <= _POLARITIES.keys():
+            return _Table(file, lines, heading, delimiter, place)
+    if heading:
+        return _Table(file, lines, heading, *below)
+    raise InputError(
+        f"{file} holds no table of events. Give one event a line, under the heading t,x,y,p."
+    )
 
 
 def _decimal_mark(file: Entry, columns: list[list[str]], delimiter: str) -> str:
@@ -198,122 +110,107 @@ def _decimal_mark(file: Entry, columns: list[list[str]], delimiter: str) -> str:
 
 
 def _infer_columns(file: Entry, rows: list[list[str]], decimal_mark: str) -> list[int]:
-    table = [
-        [_POLARITIES.get(cell.lower(), _number(cell, decimal_mark)) for cell in row] for row in rows
-    ]
-    values = [[Decimal(value) for value in row if value is not None] for row in table]
-    values = [row for row in values if len(row) == 4] if len(rows[0]) == 4 else []
-
-    def fits(order: str) -> bool:
-        t, x, y, p = ([row[order.index(field)] for row in values] for field in FIELDS)
-        return (
-            all(earlier <= later for earlier, later in pairwise(t))
-            and all(0 <= each < MAX_SIZE and each == int(each) for each in x + y)
-            and set(p) <= {-1, 0, 1}
-        )
-
-    orders = [order for order in _BARE_ORDERS if values and fits(order)]
-    if len(orders) != 1:
-        raise InputError(
-            f"{file} is ambiguous: it has no heading, and its values do not show which column "
-            "is which. Add a first line that names them, such as t,x,y,p."
-        )
-    return [orders[0].index(field) for field in FIELDS]
+    values = ([_value(cell, decimal_mark) for cell in row] for row in rows if len(rows[0]) == 4)
+    return tables.infer_fields(file, [row for row in values if len(row) == 4 and None not in row])
 
 
-class _Parser:
-    """Reads exactly: a float would round a 64-bit timestamp."""
+class _Table:
+    """Gives each event as five integers: whole time, its fraction in ticks, x, y and p."""
 
-    def __init__(self, file: Entry, layout: _Layout, *, fractional: bool) -> None:
-        self._file, self._layout, self._fractional = file, layout, fractional
-        self._origin: int | None = None
+    def __init__(
+        self, file: Entry, lines: list[str], heading: list[str], delimiter: str, first: int
+    ) -> None:
+        """`lines[first]` is the first line that looks like an event."""
+        rows = [[] if _COMMENT.match(line) else cells_of(line, delimiter) for line in lines]
+        for place, cells in reversed(list(enumerate(rows[:first]))):
+            has_number = any(_number(cell, ".") is not None for cell in cells)
+            if has_number and len(cells) >= (1 if heading else 3):
+                first = place  # a faulty event is an error, not a title
+            elif cells:
+                heading = heading or (cells if len(cells) >= 4 and delimiter != " " else [])
+                break
+        rows = list(filter(None, rows[first:]))
+        places = find_fields(file, heading) if heading else range(4)
+        columns = [[row[place] for row in rows if place < len(row)] for place in places]
+        self._file, self._delimiter, self._first, self.heading = file, delimiter, first, heading
+        self._mark, self._width = _decimal_mark(file, columns, delimiter), len(heading) or 4
+        self.columns = list(places) if heading else _infer_columns(file, rows, self._mark)
+        self.start, self.end, self.fractional = 2**63, -(2**63), False
+        # x, y and p repeat a few values, so each spelling is worked out once.
+        wholes = [lru_cache(MAX_SIZE)(partial(self._whole, field)) for field in _RANGES]
+        self._converters = dict(zip(self.columns, (self._ticks, *wholes), strict=True))
 
     def blocks(self) -> Iterator[bytes]:
-        number = self._layout.first_line
-        with _lines(self._file) as stream:
-            remaining = islice(stream, number - 1, None)
-            while lines := list(islice(remaining, CHUNK_EVENTS // 8)):
-                rows = self._plain_rows(lines)
-                if rows is None:
-                    events = (self._event(*each) for each in enumerate(lines, number))
-                    rows = np.fromiter(chain.from_iterable(events), np.int64)
-                yield rows.tobytes()
-                number += len(lines)
+        remaining = islice(read_lines(self._file), self._first, None)
+        for block, lines in enumerate(iter(lambda: list(islice(remaining, _BLOCK_LINES)), [])):
+            yield from self._events(lines, self._first + block * _BLOCK_LINES + 1)
 
-    def _plain_rows(self, lines: list[str]) -> np.ndarray | None:
-        """The usual case, at NumPy's speed; None leaves the lines to the careful reader."""
-        layout = self._layout
-        types = ["i8"] * (len(layout.heading) or 4)
-        types[layout.columns[0]] = f"S{_PLAIN_TIME_LENGTH}" if self._fractional else "i8"
-        try:
-            with warnings.catch_warnings(action="error"):
-                delimiter = layout.delimiter.strip(" ") or None
-                table = np.loadtxt(lines, ",".join(types), None, delimiter, ndmin=1)
-        except (ValueError, Warning):
-            return None
-        t, x, y, p = (table[f"f{column}"] for column in layout.columns)
-        ticks = self._plain_ticks(t) if self._fractional else t
-        if ticks is None:
-            return None
-        rows = np.column_stack((ticks, x, y, p))
-        valid = (rows[:, 1:] >= (0, 0, -1)) & (rows[:, 1:] < (MAX_SIZE, MAX_SIZE, 2))
-        return rows if valid.all() else None
+    def _events(self, lines: list[str], number: int) -> Iterator[bytes]:
+        """Halves the lines until one that is no event stands alone."""
+        rows, cause = list(filter(str.strip, lines)), None
+        for kind in _KINDS[self._mark] if rows else ():
+            try:
+                yield self._rows(rows, kind).tobytes()
+                return
+            except ValueError as fault:
+                cause = fault.__cause__
+        if len(lines) == 1:
+            self._expect_aside(lines[0], number, cause)
+        elif rows:
+            yield from self._events(lines[: (half := len(lines) // 2)], number)
+            yield from self._events(lines[half:], number + half)
 
-    def _plain_ticks(self, cells: np.ndarray) -> np.ndarray | None:
-        whole, _, fraction = np.char.partition(cells, self._layout.decimal_mark.encode()).T
-        longest = max(np.char.str_len(whole).max() - 1, np.char.str_len(fraction).max())
-        fraction = np.char.ljust(fraction, TICK_DIGITS, b"0")
-        if longest > TICK_DIGITS or not (np.char.isdigit(whole) & np.char.isdigit(fraction)).all():
-            return None
-        units = whole.astype(np.int64)
-        self._origin = int(units[0]) if self._origin is None else self._origin
+    @quiet_floats
+    def _rows(self, lines: list[str], kind: str) -> np.ndarray:
+        count = len(read_rows(lines[:1], self._delimiter, object))
+        types = [kind if place in self.columns else "O" for place in range(count)]
+        remarks = min(self.columns) and any(map(_COMMENT.match, lines))
+        if count <= max(self.columns) or remarks:
+            raise ValueError("not events")
+        converters = self._converters if kind == "O" else None
+        table = read_rows(lines, self._delimiter, ",".join(types), converters=converters)
+        t, *others = (table[f"f{place}"] for place in self.columns)
+        unit = TICKS_PER_UNIT if kind == "O" else 1
+        ticks = t % unit * (TICKS_PER_UNIT // unit)
+        if kind == "f8":
+            if not np.abs(t).max() < (2**22 if ticks.any() else 2**53):
+                raise ValueError("a float has rounded these times")
+            ticks = np.rint(ticks)
+        rows = np.array([t // unit, ticks, *others]).astype(np.int64)
+        low, high = np.transpose([list(_RANGES.values())])
         if (
-            abs(self._origin) >= 2**62
-            or np.abs(units - self._origin).max() >= 2**62 // TICKS_PER_UNIT
+            len(table) < len(lines)
+            or not ((rows[2:] == others) & (rows[2:] >= low) & (rows[2:] <= high)).all()
+            or any(tidy("".join(table[f"f{place}"])) for place in range(self._width, count))
         ):
-            return None
-        return (units - self._origin) * TICKS_PER_UNIT + fraction.astype(np.int64)
+            raise ValueError("not events")
+        self.start = min(self.start, int(rows[0].min()))
+        self.end = max(self.end, int(rows[0].max()))
+        self.fractional |= bool(ticks.any())
+        return rows.T
 
-    def _event(self, number: int, line: str) -> tuple[int, ...]:
-        layout = self._layout
-        cells = [] if _is_comment(line) else _cells(line, layout.delimiter)
-        if not cells or cells == layout.heading:  # joined files repeat their heading
-            return ()
-        width = len(layout.heading) or 4
-        if not max(layout.columns) < len(cells) <= width:
-            remedy = "Correct or remove it" if line.endswith("\n") else "The file may be cut short"
-            raise InputError(
-                f"{self._file}, line {number}, has {len(cells)} value(s) for {width} columns: "
-                f"{line.strip()[:60]!r}. {remedy}."
-            )
-        t, x, y, p = (cells[column] for column in layout.columns)
-        return (
-            self._ticks(number, t),
-            self._whole(number, "x", x, 0, MAX_SIZE - 1),
-            self._whole(number, "y", y, 0, MAX_SIZE - 1),
-            self._whole(number, "p", str(_POLARITIES.get(p.lower(), p)), -1, 1),
+    def _expect_aside(self, line: str, number: int, cause: BaseException | None) -> None:
+        cells = cells_of(ASIDE.sub("", line), self._delimiter)
+        # Joined files repeat their heading.
+        if not cells or cells == self.heading or _COMMENT.match(line):
+            return
+        place = f"{self._file}, line {number}, has"
+        if isinstance(cause, InputError):
+            raise InputError(f"{place} {cause}")
+        raise InputError(
+            f"{place} {len(cells)} value(s) for {self._width} columns: "
+            f"{line.strip()[:60]!r}. Correct or remove it; the file may be cut short."
         )
 
-    def _whole(self, number: int, field: str, cell: str, low: int, high: int) -> int:
-        value = _number(cell, self._layout.decimal_mark)
+    def _whole(self, field: str, cell: str) -> int:
+        value = (_value if field == "p" else _number)(cell, self._mark)
+        low, high = _RANGES[field]
         if value is None or not low <= value <= high or value != int(value):
-            raise self._refuse(number, field, cell, f"a whole number from {low} to {high}")
+            raise InputError(f"{field} = {cell!r:.40}. Give a whole number from {low} to {high}.")
         return int(value)
 
-    def _ticks(self, number: int, cell: str) -> int:
-        value = _number(cell, self._layout.decimal_mark)
-        if value is None:
-            raise self._refuse(number, "t", cell, "a plain number, in any one unit")
-        if self._fractional:
-            self._origin = int(value) if self._origin is None else self._origin
-            value = ((value - self._origin) * TICKS_PER_UNIT).to_integral_value()
-        elif value != int(value):
-            raise _FractionalTime
-        if abs(value) >= 2**63:
-            raise self._refuse(number, "t", cell, "whole times that fit 64 bits")
-        return int(value)
-
-    def _refuse(self, number: int, field: str, cell: str, wanted: str) -> InputError:
-        return InputError(
-            f"{self._file}, line {number}, has {field} = {cell[:40]!r}. Give {wanted}."
-        )
+    def _ticks(self, cell: str) -> int:
+        value = _number(cell, self._mark)
+        if value is None or abs(value) > 2**63 - 1:
+            raise InputError(f"t = {cell!r:.40}. Give a number that fits 64 bits, in any one unit.")
+        return round(value * TICKS_PER_UNIT)
