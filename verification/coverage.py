@@ -58,22 +58,25 @@ RTL_POINTS = {
 }
 
 
-def _opcode_is(opcode: Opcode) -> Callable[[isa.Compute], bool]:
-    return lambda each: each.header.opcode == opcode
+def _is(opcode: Opcode) -> Callable[[isa.Instruction], bool]:
+    return lambda each: each.opcode == opcode
 
 
 COMPUTE_POINTS: dict[str, Callable[[isa.Compute], bool]] = {
-    **{
-        f"opcode_{opcode.name.lower()}": _opcode_is(opcode)
-        for opcode in isa.OPCODES[Engine.COMPUTE]
-    },
+    **{f"opcode_{opcode.name.lower()}": _is(opcode) for opcode in isa.OPCODES[Engine.COMPUTE]},
+    "ecp_bundle_over_chunks": lambda each: (
+        isinstance(each, isa.OnHead) and 1 << each.bundle_steps > TINY.steps
+    ),
+    "gather_the_rest": lambda each: isinstance(each, isa.Gather) and each.rest,
+}
+DRAIN_POINTS: dict[str, Callable[[isa.Draining], bool]] = {
     "padding": lambda each: each.scan.first_row < 0 and each.scan.first_column < 0,
     "stride": lambda each: each.drain.tokens > 1 and each.drain.one_token and each.scan.columns > 1,
     "short_last_tile": lambda each: (
         not each.drain.one_token and each.drain.last_tokens < TINY.tokens
     ),
     "short_last_chunk": lambda each: each.drain.chunks > 1 and each.drain.last_steps < TINY.steps,
-    "several_passes": lambda each: each.header.opcode == Opcode.CONVOLVE and each.drain.parts > 1,
+    "several_passes": lambda each: each.opcode == Opcode.CONVOLVE and each.drain.parts > 1,
     "split_reduction": lambda each: each.drain.resume and each.drain.suspend,
     "signed_planes": lambda each: each.drain.signed,
     "fold_bits": lambda each: each.drain.fold == Fold.BITS,
@@ -84,15 +87,13 @@ COMPUTE_POINTS: dict[str, Callable[[isa.Compute], bool]] = {
     ),
     "subtractive_reset": lambda each: each.drain.neurons.subtractive,
     "bit_planes": lambda each: each.drain.neurons.one_bit,
-    "ecp_bundle_over_chunks": lambda each: 1 << each.sparsity.bundle_steps > TINY.steps,
-    "gather_the_rest": lambda each: each.sparsity.rest,
 }
-TRANSFER_POINTS: dict[str, Callable[[isa.Transfer], bool]] = {
+TRANSFER_POINTS: dict[str, Callable[[isa.Move], bool]] = {
     "nibbles": lambda each: each.nibbles,
     "transfer_in_three_dimensions": lambda each: each.rows > 1 and each.planes > 1,
     "transfer_of_many_bursts": lambda each: each.run_words > 64,
 }
-POINTS = (*RTL_POINTS, *COMPUTE_POINTS, *TRANSFER_POINTS)
+POINTS = (*RTL_POINTS, *COMPUTE_POINTS, *DRAIN_POINTS, *TRANSFER_POINTS)
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,9 @@ def _instruction_points() -> Counter[str]:
         for each in (each for engine in Engine for each in program.instructions(engine)):
             if isinstance(each, isa.Compute):
                 hits.update(name for name, test in COMPUTE_POINTS.items() if test(each))
-            else:
+            if isinstance(each, isa.Draining):
+                hits.update(name for name, test in DRAIN_POINTS.items() if test(each))
+            if isinstance(each, isa.Move):
                 hits.update(name for name, test in TRANSFER_POINTS.items() if test(each))
     return hits
 

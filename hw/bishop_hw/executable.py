@@ -34,11 +34,11 @@ class Executable:
 
     def check_offsets(self) -> None:
         """Raise if a transfer has an offset past the memory. A board would drop its high bits."""
-        shape, size = layout(isa.Transfer), isa.INSTRUCTION_BYTES[isa.Engine.LOAD]
+        shape, size = layout(isa.Move), isa.INSTRUCTION_BYTES[isa.Engine.LOAD]
         for engine in isa.Engine.LOAD, isa.Engine.STORE:
             for start in range(self.entries[engine], len(self.image), size):
                 word = int.from_bytes(self.image[start : start + size], "little")
-                if word % 16 != isa.Opcode.MOVE:
+                if word % (1 << isa.OPCODE_BITS) != isa.Opcode.MOVE:
                     break
                 offsets = (word >> shape[name].offset & 0xFFFF_FFFF for name in isa.OFFSET_FIELDS)
                 if max(offsets) > self.memory_bytes:

@@ -1,22 +1,23 @@
 """The instruction set.
 
-Three engines run at once, each on its own list of instructions: load and store on `Transfer`,
-compute on `Compute`. An instruction starts when its engine is free and the other engines have
-finished as many instructions as its `Header` asks.
+Three engines run at once, each on its own list of instructions: load and store on `Move`, compute
+on the rest. Each opcode has a record of its name. A field lies at the same place in every record
+that has it, so that a unit can read it whatever the opcode.
 
 Compute instructions address *cells*: one group of channels, of one token, over one chunk of time
 steps. A cell is one word of the spike buffer, or `Config.beats` words of the stream buffer.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
 from enum import IntEnum
+from typing import ClassVar
 
 from bishop_hw import numbers
-from bishop_hw.encoding import bits, count, decode, encode, layout
+from bishop_hw.encoding import Record, bits, count, decode, encode, members, part, size
 
 VERSION = 1
 """Goes up whenever an instruction or a layout in memory changes."""
+OPCODE_BITS = 4
 ADDRESS_BITS = 16
 THRESHOLD_FRACTION_BITS = 2
 
@@ -31,16 +32,16 @@ class Opcode(IntEnum):
     """Zero is no instruction, so that running into blank memory is a fault."""
 
     END = 1
-    MOVE = 2  # load and store engines
-    CONVOLVE = 3  # spike buffer -> stratifier -> dense and sparse cores -> spike generator
-    POOL = 4  # stream buffer -> spike generator
-    KEYS = 5  # spike buffer -> attention core
+    MOVE = 2
+    CONVOLVE = 3
+    POOL = 4
+    KEYS = 5
     VALUES = 6
-    ATTEND = 7  # queries from the spike buffer -> attention core -> spike generator
-    MARK = 8  # spike buffer -> attention core, which notes the rows that ECP drops
-    SCORE = 9  # logits from the stream buffer -> token selector -> spike generator
-    RANK = 10  # scores from the stream buffer -> token selector, which notes the best
-    GATHER = 11  # stream buffer -> token selector, which drops tokens -> spike generator
+    ATTEND = 7
+    MARK = 8
+    SCORE = 9
+    RANK = 10
+    GATHER = 11
 
 
 ATTENTION_OPCODES = (Opcode.KEYS, Opcode.VALUES, Opcode.ATTEND, Opcode.MARK)
@@ -62,35 +63,6 @@ class Fold(IntEnum):
     BITS = 2  # step t holds bit t of a still image
 
 
-@dataclass(frozen=True)
-class Header:
-    opcode: Opcode = bits(4)
-    after: tuple[int, ...] = bits(20, length=len(Engine))
-    """How many instructions each `Engine` must have finished."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Transfer:
-    """Moves `planes` x `rows` runs of memory to or from consecutive words of a buffer."""
-
-    header: Header = Header()
-    memory_address: int = bits(32)
-    row_stride: int = bits(32)
-    plane_stride: int = bits(32)
-    run_words: int = count(20)
-    """Words of the memory port in each run."""
-    rows: int = count(12)
-    planes: int = count(16)
-    buffer_address: int = bits(18)
-    buffer_words: int = count(18)
-    buffer: Buffer = bits(2)
-    nibbles: bool = bits(1)
-    """Memory holds 4-bit weights, which the load engine widens."""
-
-
-OFFSET_FIELDS = ("memory_address", "row_stride", "plane_stride")
-
-
 def _increments(counts: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
     """What to add when each loop advances and all those inside it start again."""
     increments, inner_span = [], 0
@@ -100,77 +72,71 @@ def _increments(counts: Sequence[int], strides: Sequence[int]) -> tuple[int, ...
     return tuple(reversed(increments))
 
 
-@dataclass(frozen=True)
-class ScanPath:
-    """The cell that a `Scan` reads: a start, and an increment for each of its loops."""
+class ScanPath(Record):
+    """The cell that a `Scan` reads."""
 
-    start: int = bits(ADDRESS_BITS)
-    increments: tuple[int, ...] = bits(ADDRESS_BITS, length=8)
+    start: int = bits(ADDRESS_BITS, "The first cell")
+    increments: tuple[int, ...] = bits(ADDRESS_BITS, "Added as each loop advances", length=8)
 
     @staticmethod
     def of(start: int, counts: Sequence[int], strides: Sequence[int]) -> "ScanPath":
         return ScanPath(start % (1 << ADDRESS_BITS), _increments(counts, strides))
 
 
-@dataclass(frozen=True)
-class TilePath:
+class TilePath(Record):
     """The first cell of each tile of a `Drain`, over its four outer loops."""
 
-    enable: bool = bits(1)
-    start: int = bits(ADDRESS_BITS)
-    increments: tuple[int, ...] = bits(ADDRESS_BITS, length=4)
+    enable: bool = bits(1, "The path is in use")
+    start: int = bits(ADDRESS_BITS, "The first tile's cell")
+    increments: tuple[int, ...] = bits(ADDRESS_BITS, "Added as each loop advances", length=4)
 
     @staticmethod
     def of(start: int, counts: Sequence[int], strides: Sequence[int]) -> "TilePath":
         return TilePath(True, start, _increments(counts, strides))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scan:
+class Scan(Record):
     """Eight nested loops of reads. The outer four choose a tile, the inner three are its window.
 
     A read at row `first_row + row * row_stride + kernel row`, and likewise for columns, is padding
     unless it lies within `height` x `width`. Weight blocks follow the window, group after group.
     """
 
-    groups: int = count(10)
-    rows: int = count(10)
-    columns: int = count(10)
-    chunks: int = count(6)
-    planes: int = count(10)
-    words: int = count(10)
-    kernel_rows: int = count(8)
-    kernel_columns: int = count(8)
-    path: ScanPath = ScanPath()
-    first_row: int = bits(9, signed=True)
-    first_column: int = bits(9, signed=True)
-    row_stride: int = bits(8)
-    column_stride: int = bits(8)
-    height: int = bits(11)
-    width: int = bits(11)
-    weight_block: int = bits(14)
-    pass_words: int = count(9)
-    """The cores drain after this many words, and at the end of a window."""
-    one_token: bool = bits(1)
-    """Only the first token of each bundle is read, as strides need."""
+    groups: int = count(10, "Outermost loop; each turn has new weights")
+    rows: int = count(10, "Loop that moves the window down")
+    columns: int = count(10, "Loop that moves the window across")
+    chunks: int = count(6, "Loop over tiles at one place")
+    planes: int = count(10, "Loop over the windows of one tile")
+    words: int = count(10, "Loop over the depth of a window")
+    kernel_rows: int = count(8, "Loop down a window")
+    kernel_columns: int = count(8, "Loop across a window")
+    path: ScanPath = part(ScanPath, "Where to read")
+    first_row: int = bits(9, "Top of the first window", signed=True)
+    first_column: int = bits(9, "Left of the first window", signed=True)
+    row_stride: int = bits(8, "Rows from one window to the next")
+    column_stride: int = bits(8, "Columns from one window to the next")
+    height: int = bits(11, "Rows that are not padding")
+    width: int = bits(11, "Columns that are not padding")
+    weight_block: int = bits(14, "The first block of weights")
+    pass_words: int = count(9, "A pass ends after this many words, and with its window")
+    one_token: bool = bits(1, "Only the first token of each bundle is read, as strides need")
 
 
-SCAN_LOOPS = tuple(item.name for item in fields(Scan)[:8])
+SCAN_LOOPS = tuple(members(Scan))[:8]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Neurons:
-    decay: int = bits(numbers.DECAY_BITS + 1)
-    threshold: int = bits(numbers.MEMBRANE_BITS, signed=True)
-    reset: int = bits(numbers.MEMBRANE_BITS, signed=True)
-    subtractive: bool = bits(1)
-    one_bit: bool = bits(1)
-    """The neurons see only bit `bit` of each value, which is how bit planes are made."""
-    bit: int = bits(4)
+class Neurons(Record):
+    """Leaky integrate-and-fire neurons."""
+
+    decay: int = bits(numbers.DECAY_BITS + 1, "The share of the membrane that outlasts a step")
+    threshold: int = bits(numbers.MEMBRANE_BITS, "The least membrane that fires", signed=True)
+    reset: int = bits(numbers.MEMBRANE_BITS, "Added to what is left after a spike", signed=True)
+    subtractive: bool = bits(1, "A spike leaves the decayed membrane, rather than zero")
+    one_bit: bool = bits(1, "The neurons see one bit of each value, which makes a bit plane")
+    bit: int = bits(4, "Which bit that is")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Drain:
+class Drain(Record):
     """What the spike generator does with the sums. Each tile comes in `planes` x `parts` passes.
 
     Passes are added up, or `maximum` takes the greatest. Bit planes come highest first, and the
@@ -178,101 +144,173 @@ class Drain:
     result goes to `stream`, and through the neurons to `spikes`.
     """
 
-    groups: int = count(10)
-    rows: int = count(10)
-    columns: int = count(10)
-    chunks: int = count(6)
-    planes: int = count(4)
-    parts: int = count(14)
-    tokens: int = count(2)
-    last_tokens: int = count(2)
-    """Tokens of the last column that exist..."""
-    one_token: bool = bits(1)
-    """...and of the others too, when strides leave one token in each."""
-    last_steps: int = count(3)
-    """Steps of the last chunk that exist."""
-    fold: Fold = bits(2)
-    maximum: bool = bits(1)
-    signed: bool = bits(1)
-    """The first plane is a sign bit."""
-    resume: bool = bits(1)
-    """Go on from the totals that the previous instruction suspended..."""
-    new_plane: bool = bits(1)
-    """...after shifting them up."""
-    suspend: bool = bits(1)
-    scale_group: int = bits(11)
-    shared_scale: bool = bits(1)
-    """All groups use the first one's scales."""
-    residual: TilePath = TilePath()
-    stream: TilePath = TilePath()
-    spikes: TilePath = TilePath()
-    neurons: Neurons = Neurons()
+    groups: int = count(10, "Outermost loop over tiles; each turn has new scales")
+    rows: int = count(10, "Second loop over tiles")
+    columns: int = count(10, "Third loop over tiles; its last may be short of tokens")
+    chunks: int = count(6, "Loop over time, through which the membranes last")
+    planes: int = count(4, "Bit planes of a tile")
+    parts: int = count(14, "Passes of a plane")
+    tokens: int = count(2, "Tokens of a pass")
+    last_tokens: int = count(2, "Tokens of the last column that exist")
+    one_token: bool = bits(1, "Every column has `last_tokens`, as when strides leave one in each")
+    last_steps: int = count(3, "Steps of the last chunk that exist")
+    fold: Fold = bits(2, "Whether the steps are summed, or are the bits of a still image")
+    maximum: bool = bits(1, "Take the greatest pass; padding is the least value")
+    signed: bool = bits(1, "The first plane is a sign bit")
+    resume: bool = bits(1, "Go on from the totals that the previous instruction suspended")
+    new_plane: bool = bits(1, "Shift those totals up first")
+    suspend: bool = bits(1, "Keep the totals, and write nothing")
+    scale_group: int = bits(11, "The first group of scales")
+    shared_scale: bool = bits(1, "All groups use the first one's scales")
+    residual: TilePath = part(TilePath, "Where the stream buffer has what is added")
+    stream: TilePath = part(TilePath, "Where results go in the stream buffer")
+    spikes: TilePath = part(TilePath, "Where spikes go in the spike buffer")
+    neurons: Neurons = part(Neurons, "What makes the spikes")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sparsity:
-    """The operands of ECP and of token pruning."""
-
-    bundle_tokens: int = bits(2)
-    bundle_steps: int = bits(3)
-    """These two are the base-2 logarithms of the sides of ECP's bundle."""
-    count: int = bits(11)
-    """The classes for SCORE, and the tokens to keep for RANK."""
-    rest: bool = bits(1)
-    """GATHER takes the tokens that are not kept."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Compute:
-    header: Header = Header()
-    scan: Scan = Scan()
-    drain: Drain = Drain()
-    threshold: int = bits(8)
-    """A bundle with more quarters of a spike than this goes to the dense core. For attention,
-    ECP's threshold; with 0 the marks are ignored."""
-    sparsity: Sparsity = Sparsity()
-
-
-@dataclass(frozen=True)
-class Scale:
+class Scale(Record):
     """One channel's entry in the scale buffer."""
 
-    multiplier: int = bits(numbers.MULTIPLIER_BITS)
-    shift: int = bits(2)
-    """An index into `numbers.SHIFTS`."""
-    bias: int = bits(numbers.BIAS_BITS, signed=True)
+    multiplier: int = bits(numbers.MULTIPLIER_BITS, "Multiplies the total")
+    shift: int = bits(2, f"Which of {numbers.SHIFTS} bits the product is shifted down by")
+    bias: int = bits(numbers.BIAS_BITS, "Added after the shift", signed=True)
 
 
 SCALE_BYTES = 8
+RECORDS: dict[Opcode, type["Instruction"]] = {}
 
-Instruction = Transfer | Compute
-FORMATS: dict[Engine, type] = {
-    Engine.LOAD: Transfer,
-    Engine.COMPUTE: Compute,
-    Engine.STORE: Transfer,
-}
+
+class Instruction(Record):
+    """The lowest bits hold the opcode. An instruction starts once its engine is free."""
+
+    opcode: ClassVar[Opcode]
+    after: tuple[int, ...] = bits(
+        20, "Instructions that each engine must finish first", length=len(Engine), at=OPCODE_BITS
+    )
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if opcode := Opcode.__members__.get(cls.__name__.upper()):
+            cls.opcode, RECORDS[opcode] = opcode, cls
+
+
+class End(Instruction):
+    """Stops its engine."""
+
+
+class Move(Instruction):
+    """Moves `planes` x `rows` runs of memory to or from consecutive words of a buffer."""
+
+    memory_address: int = bits(32, "Offset of the first run, in bytes")
+    row_stride: int = bits(32, "Bytes from one row to the next")
+    plane_stride: int = bits(32, "Bytes from one plane to the next")
+    run_words: int = count(20, "Words of the memory port in each run")
+    rows: int = count(12, "Runs in a plane")
+    planes: int = count(16, "Planes")
+    buffer_address: int = bits(18, "The first word of the buffer")
+    buffer_words: int = count(18, "Words of the buffer in all")
+    buffer: Buffer = bits(2, "Which buffer")
+    nibbles: bool = bits(1, "Memory holds 4-bit weights, which the load engine widens")
+
+
+OFFSET_FIELDS = ("memory_address", "row_stride", "plane_stride")
+
+
+class Compute(Instruction):
+    scan: Scan = part(Scan, "What the scanner reads")
+
+
+class Draining(Compute):
+    drain: Drain = part(Drain, "What the spike generator does")
+
+
+class Convolve(Draining):
+    """Sends spikes through the stratifier and the dense and sparse cores."""
+
+    dense_above: int = bits(8, "A bundle with more quarters of a spike goes to the dense core")
+
+
+class Pool(Draining):
+    """Sends values of the stream straight to the spike generator."""
+
+
+class OnHead(Compute):
+    slices: int = count(10, "Words across the head", at="scan.words")
+    ecp_threshold: int = bits(8, "Active bundles that keep a row; 0 keeps all", at=size(Draining))
+    bundle_tokens: int = bits(2, "Base-2 logarithm of the tokens in ECP's bundle")
+    bundle_steps: int = bits(3, "Base-2 logarithm of the steps in ECP's bundle")
+
+
+class Mark(OnHead):
+    """Notes the rows of a head that ECP keeps. The scan's window is one row of bundles."""
+
+
+class ByToken(OnHead):
+    token_chunks: int = count(10, "Chunks of time in a token", at="scan.columns")
+
+
+class Keys(ByToken):
+    """Stores a head's keys in the attention core, less those that the marks drop."""
+
+
+class Values(ByToken):
+    """Stores the values of those keys."""
+
+
+class Attend(ByToken, Draining):
+    """Runs the queries that the marks keep against the stored keys and values."""
+
+
+_SELECTOR_OPERANDS = size(Attend)
+
+
+class Score(Draining):
+    """Turns each token's logits, from the stream buffer, into Uncert's score."""
+
+    chunks: int = count(6, "Chunks of time in a token", at="scan.chunks")
+    class_groups: int = count(10, "Groups of channels in a token's logits", at="scan.words")
+    logit_steps: int = count(3, "Steps with logits in the last chunk", at="drain.last_steps")
+    classes: int = bits(11, "Logits in a step", at=_SELECTOR_OPERANDS)
+
+
+class Rank(Compute):
+    """Notes the tokens with the best scores, which come from the stream buffer."""
+
+    tokens: int = count(10, "Tokens to choose from", at="scan.rows")
+    keep: int = bits(11, "Tokens to keep", at=_SELECTOR_OPERANDS)
+
+
+class Gather(Draining):
+    """Passes on the noted tokens of the stream buffer."""
+
+    tokens: int = count(10, "Tokens to choose from", at="scan.rows")
+    chunks: int = count(6, "Chunks of time in a token", at="scan.chunks")
+    rest: bool = bits(1, "Pass on the other tokens instead", at=size(Rank))
+
+
 OPCODES: dict[Engine, tuple[Opcode, ...]] = {
     Engine.LOAD: (Opcode.MOVE,),
     Engine.COMPUTE: (Opcode.CONVOLVE, Opcode.POOL, *ATTENTION_OPCODES, *SELECTOR_OPCODES),
     Engine.STORE: (Opcode.MOVE,),
 }
-INSTRUCTION_BYTES = {engine: -(-layout(kind).size // 256) * 32 for engine, kind in FORMATS.items()}
+INSTRUCTION_BITS = {engine: max(size(RECORDS[op]) for op in OPCODES[engine]) for engine in Engine}
+INSTRUCTION_BYTES = {engine: -(-length // 256) * 32 for engine, length in INSTRUCTION_BITS.items()}
 """Whole words of the widest memory port."""
 
 
 def assemble(engine: Engine, instructions: Sequence[Instruction]) -> bytes:
-    size = INSTRUCTION_BYTES[engine]
-    return b"".join(encode(instruction).to_bytes(size, "little") for instruction in instructions)
+    words = (encode(instruction) | instruction.opcode for instruction in instructions)
+    return b"".join(word.to_bytes(INSTRUCTION_BYTES[engine], "little") for word in words)
 
 
 def disassemble(engine: Engine, image: bytes, entry: int) -> list[Instruction]:
     """The instructions from offset `entry` up to, and without, the END."""
-    size = INSTRUCTION_BYTES[engine]
-    instructions: list[Instruction] = []
-    for offset in range(entry, len(image), size):
-        word = int.from_bytes(image[offset : offset + size], "little")
-        instruction: Instruction = decode(FORMATS[engine], word)
-        if instruction.header.opcode == Opcode.END:
+    length, instructions = INSTRUCTION_BYTES[engine], []
+    for offset in range(entry, len(image), length):
+        word = int.from_bytes(image[offset : offset + length], "little")
+        if (opcode := Opcode(word % (1 << OPCODE_BITS))) == Opcode.END:
             break
-        instructions.append(instruction)
+        if opcode not in OPCODES[engine]:
+            raise ValueError(f"this engine has no {opcode.name}")
+        instructions.append(decode(RECORDS[opcode], word))
     return instructions

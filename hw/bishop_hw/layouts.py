@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
+from bishop_hw.encoding import members
 from bishop_hw.isa import Buffer
 
 Integers = NDArray[np.integer]
@@ -19,7 +19,7 @@ INPUT_BITS = 8
 
 
 def word_bytes(config: Config, buffer: Buffer) -> int:
-    """Memory behind one word of a buffer, which is what a `Transfer` counts."""
+    """Memory behind one word of a buffer, which is what a `Move` counts."""
     match buffer:
         case Buffer.SPIKES:
             return config.spike_word_bits // 8
@@ -106,6 +106,6 @@ def pack_scales(multiplier: Integers, shift: Integers, bias: Integers) -> bytes:
         "bias": bias,
     }
     words = np.zeros(len(multiplier), f"<i{isa.SCALE_BYTES}")
-    for name, field in layout(isa.Scale):
-        words |= values[name].astype(np.int64) % (1 << field.width) << field.offset
+    for name, field in members(isa.Scale).items():
+        words |= values[name].astype(np.int64) % (1 << field.width) << field.first_bit
     return words.tobytes()

@@ -2,15 +2,14 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from enum import IntEnum
+from inspect import getdoc
 from pathlib import Path
-
-from amaranth.lib import data
 
 from bishop_hw import isa
 from bishop_hw.config import PRESETS, Config
-from bishop_hw.encoding import layout
+from bishop_hw.encoding import Field, members
 from bishop_hw.ip.collateral import register_tables
 
 MARKER = "<!-- The rest of this page is made by `python -m bishop_hw.tables docs/isa.md`. -->\n"
@@ -43,21 +42,18 @@ def _sections() -> Iterator[str]:
         for kind in codes
     ]
     yield from _table("Codes", ("Kind", "Values"), rows)
-    for record in isa.Transfer, isa.Compute, isa.Scale:
-        columns = ("Field", "First bit", "Bits")
-        yield from _table(f"Fields of `{record.__name__}`", columns, _fields(layout(record)))
+    parts = (isa.Scan, isa.ScanPath, isa.Drain, isa.TilePath, isa.Neurons, isa.Scale)
+    for record in (*isa.RECORDS.values(), *parts):
+        columns = ("Field", "First bit", "Bits", "Meaning")
+        fields_of = (_field(*each) for each in members(record).items())
+        yield from _table(f"`{record.__name__}`\n\n{getdoc(record)}", columns, fields_of)
 
 
-def _fields(shape: data.Layout, path: str = "", offset: int = 0) -> Iterator[tuple[object, ...]]:
-    for name, field in shape:
-        first = offset + field.offset
-        if isinstance(field.shape, data.StructLayout):
-            yield from _fields(field.shape, f"{path}{name}.", first)
-        elif isinstance(field.shape, data.ArrayLayout):
-            count = field.shape.length
-            yield f"`{path}{name}`", first, f"{count} x {field.width // count}"
-        else:
-            yield f"`{path}{name}`", first, field.width
+def _field(name: str, spec: Field) -> tuple[object, ...]:
+    width = f"{spec.length} x " * bool(spec.length) + f"{spec.width}" + ", signed" * spec.signed
+    width += ", less one" * spec.bias + f", a `{spec.kind.__name__}`" * is_dataclass(spec.kind)
+    shared = f", shared with `{spec.at}`" * isinstance(spec.at, str)
+    return f"`{name}`", spec.first_bit, width + shared, spec.meaning
 
 
 def _table(

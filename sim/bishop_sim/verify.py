@@ -11,7 +11,7 @@ from tqdm import tqdm
 from bishop_fpga import tools
 from bishop_hw import isa
 from bishop_hw.errors import CheckError, InputError
-from bishop_hw.isa import Buffer, Engine, Opcode
+from bishop_hw.isa import Buffer, Engine
 from bishop_sim.cocotb_runner import run_bench
 from bishop_sim.compare import Mismatch
 from bishop_sim.system.design import MemoryFile, MemorySettings, system_sources
@@ -92,14 +92,13 @@ def flip_weight(program: Program, layer: str | None = None) -> Program:
         program.instructions(Engine.COMPUTE), program.origins[:, 0], strict=True
     ):
         wanted = layer in (None, program.layers[number].name)
-        if not (wanted and instruction.header.opcode == Opcode.CONVOLVE):
+        if not (wanted and isinstance(instruction, isa.Convolve)):
             continue
-        assert isinstance(instruction, isa.Compute)
         row = instruction.scan.weight_block * config.channels
         load = next(
             load
-            for load in reversed(loads[: instruction.header.after[Engine.LOAD]])
-            if isinstance(load, isa.Transfer)
+            for load in reversed(loads[: instruction.after[Engine.LOAD]])
+            if isinstance(load, isa.Move)
             and (load.buffer, load.buffer_address) == (Buffer.WEIGHTS, row)
         )
         # With 4-bit weights, the sign bit of a byte is that of its upper weight.

@@ -9,7 +9,7 @@ from bishop_fpga.boards import BOARDS
 from bishop_fpga.driver import Driver
 from bishop_hw.errors import CheckError
 from bishop_hw.executable import Executable
-from bishop_hw.isa import Buffer, Compute, Engine, Header, Opcode, Transfer, assemble
+from bishop_hw.isa import Buffer, End, Engine, Move, assemble
 from bishop_hw.registers import Counter
 from bishop_sim.board import run_on_board, simulated_board
 
@@ -26,8 +26,8 @@ def copying(config, blocks):
     source = 4096 + 128 * blocks
 
     def move(block, start, after):
-        return Transfer(
-            header=Header(Opcode.MOVE, after),
+        return Move(
+            after=after,
             memory_address=start + block * BLOCK,
             run_words=BLOCK // config.bus_bytes,
             buffer=Buffer.SPIKES,
@@ -35,12 +35,11 @@ def copying(config, blocks):
             buffer_words=cells,
         )
 
-    end = Header(Opcode.END)
     loads = [move(block, source, (0, 0, max(block - 1, 0))) for block in range(blocks)]
     stores = [move(block, source + size, (block + 1, 0, 0)) for block in range(blocks)]
-    load = assemble(Engine.LOAD, [*loads, Transfer(header=end)])
-    compute = assemble(Engine.COMPUTE, [Compute(header=end)])
-    store = assemble(Engine.STORE, [*stores, Transfer(header=end)])
+    load = assemble(Engine.LOAD, [*loads, End()])
+    compute = assemble(Engine.COMPUTE, [End()])
+    store = assemble(Engine.STORE, [*stores, End()])
     return Executable(
         config=config,
         image=load + compute + store,

@@ -1,7 +1,7 @@
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import is_dataclass, replace
 from enum import IntEnum
 from itertools import product
-from typing import get_type_hints
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -9,42 +9,40 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bishop_hw import isa
-from bishop_hw.encoding import bits, count, decode, encode, layout, limit
-from bishop_hw.isa import Engine, Header, Opcode
+from bishop_hw.encoding import Record, bits, count, decode, encode, layout, limit, members, part
+from bishop_hw.isa import Engine, Opcode
 
 untimed = settings(
     max_examples=25, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 
 
-@dataclass(frozen=True)
-class Inner:
-    offset: int = bits(4, signed=True)
-    flag: bool = bits(1)
+class Inner(Record):
+    offset: int = bits(4, "", signed=True)
+    flag: bool = bits(1, "")
 
 
-@dataclass(frozen=True)
-class Outer:
-    rows: int = count(3)
-    inner: Inner = Inner()
-    pair: tuple[int, ...] = bits(4, length=2)
+class Outer(Record):
+    rows: int = count(3, "")
+    inner: Inner = part(Inner, "")
+    pair: tuple[int, ...] = bits(4, "", length=2)
 
 
 def records(record):
-    """Any value of a record, but for the opcode END."""
-    members = {}
-    for item in fields(record):
-        kind, spec = get_type_hints(record)[item.name], item.metadata.get("bits")
-        if is_dataclass(kind):
-            members[item.name] = records(kind)
-        elif kind is bool:
-            members[item.name] = st.booleans()
-        elif spec.length is None and issubclass(kind, IntEnum):
-            members[item.name] = st.sampled_from([v for v in kind if v is not Opcode.END])
+    """Any value of a record whose shared fields agree."""
+    drawn = {}
+    for name, spec in members(record).items():
+        if is_dataclass(spec.kind):
+            drawn[name] = records(spec.kind)
+        elif issubclass(spec.kind, bool | IntEnum):
+            drawn[name] = st.from_type(spec.kind)
         else:
             value = st.integers(spec.values[0], spec.values[-1])
-            members[item.name] = st.tuples(*[value] * spec.length) if spec.length else value
-    return st.builds(record, **members)
+            drawn[name] = st.tuples(*[value] * spec.length) if spec.length else value
+    shared = {name: spec.at for name, spec in members(record).items() if isinstance(spec.at, str)}
+    return st.builds(record, **drawn).map(
+        lambda each: replace(each, **{name: attrgetter(at)(each) for name, at in shared.items()})
+    )
 
 
 def test_fields_lie_lowest_first_and_counts_less_one():
@@ -70,18 +68,36 @@ def test_a_value_that_does_not_fit_is_refused(record, message):
         encode(record)
 
 
+def test_fields_that_share_bits_must_agree():
+    with pytest.raises(ValueError, match=r"Rank.tokens differs from scan.rows"):
+        encode(isa.Rank(scan=isa.Scan(rows=4), tokens=3))
+
+
+def test_each_opcode_has_a_record_and_a_name_has_one_meaning_and_one_place():
+    assert set(isa.RECORDS) == set(Opcode)
+    seen = {}
+    for opcode in isa.OPCODES[Engine.COMPUTE]:
+        for name, spec in members(isa.RECORDS[opcode]).items():
+            assert spec.meaning and seen.setdefault(name, spec) == spec, name
+
+
+def test_an_opcode_of_another_engine_does_not_disassemble():
+    with pytest.raises(ValueError, match="no MOVE"):
+        isa.disassemble(Engine.COMPUTE, isa.assemble(Engine.COMPUTE, [isa.Move()]), 0)
+
+
 def assert_gateware_sees(seen, record):
-    for item in fields(record):
-        value = getattr(record, item.name)
+    for name, spec in members(type(record)).items():
+        value = getattr(record, name)
         if is_dataclass(value):
-            assert_gateware_sees(seen[item.name], value)
+            assert_gateware_sees(seen[name], value)
         elif isinstance(value, tuple):
-            assert tuple(seen[item.name][index] for index in range(len(value))) == value
+            assert tuple(seen[name][index] for index in range(len(value))) == value
         else:
-            assert seen[item.name] == value - item.metadata["bits"].offset
+            assert seen[name] == value - spec.bias
 
 
-@pytest.mark.parametrize("kind", [isa.Transfer, isa.Compute, isa.Scale])
+@pytest.mark.parametrize("kind", [*isa.RECORDS.values(), isa.Scale])
 @untimed
 @given(data=st.data())
 def test_decoder_and_gateware_read_what_was_encoded(kind, data):
@@ -94,9 +110,9 @@ def test_decoder_and_gateware_read_what_was_encoded(kind, data):
 @untimed
 @given(data=st.data())
 def test_a_list_of_instructions_disassembles_up_to_its_end(engine, data):
-    kind = isa.FORMATS[engine]
-    instructions = data.draw(st.lists(records(kind), max_size=2))
-    code = isa.assemble(engine, [*instructions, kind(header=Header(Opcode.END)), *instructions])
+    any_opcode = st.one_of(records(isa.RECORDS[opcode]) for opcode in isa.OPCODES[engine])
+    instructions = data.draw(st.lists(any_opcode, max_size=2))
+    code = isa.assemble(engine, [*instructions, isa.End(), *instructions])
     assert isa.disassemble(engine, b"\xff" * 32 + code, 32) == instructions
 
 

@@ -74,7 +74,7 @@ def test_the_c_driver_runs_the_verilated_core(case, tmp_path):
 @needs_icarus
 def test_every_unit_runs_from_unknown_values():
     program, samples = EVERY_UNIT.compiled(TINY)
-    opcodes = {each.header.opcode for each in program.instructions(isa.Engine.COMPUTE)}
+    opcodes = {each.opcode for each in program.instructions(isa.Engine.COMPUTE)}
     assert opcodes == set(isa.OPCODES[isa.Engine.COMPUTE])
     (verilog,) = (design := emitted_verilog(TINY)).values()
     assert not re.search(r"^ *(initial (?!time_zero)|reg .*=|\(\* init)", verilog, re.M)

@@ -101,7 +101,8 @@ def wide_layer(weight, weight_bits=8, inputs=512, outputs=16, size=4):
 def test_all_spikes_and_extreme_weights_do_not_overflow(weight, threshold):
     bright = np.full((1, 1, 4, 4), 255, np.uint8)
     program = compiled(wide_layer(weight), SMALL, bright, threshold=threshold)
-    assert any(each.drain.suspend for each in program.instructions(isa.Engine.COMPUTE))
+    computes = program.instructions(isa.Engine.COMPUTE)
+    assert any(each.drain.suspend for each in computes if isinstance(each, isa.Draining))
     run_checked(program, bright)
 
 

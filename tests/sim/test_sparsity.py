@@ -80,7 +80,7 @@ def gathering(*, steps=4, shape=(1, 6, 6), channels=8, classes=10, keep=5, reads
 def test_tokens_and_logits_too_many_for_the_buffer_are_ranked_once_a_sample():
     graph, samples = gathering(shape=(1, 16, 16), channels=40, classes=100, keep=250)
     program = compiled(graph, SMALL, samples, batch=2)
-    opcodes = [each.header.opcode for each in program.instructions(Engine.COMPUTE)]
+    opcodes = [each.opcode for each in program.instructions(Engine.COMPUTE)]
     assert min(opcodes.count(Opcode.SCORE), opcodes.count(Opcode.GATHER)) > 2
     assert opcodes.count(Opcode.RANK) == 2
     run_checked(program, samples)

@@ -11,7 +11,7 @@ import torch
 
 from bishop_hw import isa, layouts, numbers
 from bishop_hw.executable import Executable, Outcome
-from bishop_hw.isa import Buffer, Engine, Header, Opcode
+from bishop_hw.isa import Buffer, Engine
 from bishop_hw.registers import Counter
 from bishop_sim.system.design import MemorySettings
 from bishop_sim.system.fast import simulate
@@ -97,13 +97,14 @@ def _score(logits: np.ndarray, simulator: Path, extra: Arguments) -> None:
     ones = np.ones(TINY.channels, int)
     scales = layouts.pack_scales(16 * ones, 4 * ones, 0 * ones)
     tokens, result = len(cells), _DATA + cells.nbytes + len(scales)
-    scoring = isa.Compute(
-        header=Header(Opcode.SCORE, (2, 0, 0)),
+    scoring = isa.Score(
+        after=(2, 0, 0),
         scan=isa.Scan(rows=tokens, height=1, width=1, path=isa.ScanPath(0, (0, 1, *[0] * 6))),
         drain=isa.Drain(
             rows=tokens, last_steps=TINY.steps, stream=isa.TilePath(True, tokens, (0, 1, 0, 0))
         ),
-        sparsity=isa.Sparsity(count=1),
+        logit_steps=TINY.steps,
+        classes=1,
     )
     loads = [
         move(TINY, Buffer.STREAM, 0, tokens, _DATA),
@@ -151,17 +152,14 @@ def relaying(simulator: Path, extra: Arguments) -> None:
     require(outcome.output == data * len(hops), "a load after a store")
 
 
-def _after(transfer: isa.Transfer, counts: tuple[int, ...]) -> isa.Transfer:
-    return replace(transfer, header=Header(Opcode.MOVE, counts))
+def _after(transfer: isa.Move, counts: tuple[int, ...]) -> isa.Move:
+    return replace(transfer, after=counts)
 
 
 def _assembled(
     lists: Sequence[Sequence[isa.Instruction]], input_bytes: int, output_bytes: int
 ) -> Executable:
-    load, compute, store = (
-        isa.assemble(engine, [*lists[engine], isa.FORMATS[engine](header=Header(Opcode.END))])
-        for engine in Engine
-    )
+    load, compute, store = (isa.assemble(engine, [*lists[engine], isa.End()]) for engine in Engine)
     return Executable(
         config=TINY,
         image=load + compute + store,

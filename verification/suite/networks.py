@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from math import prod
 from pathlib import Path
 
 from bishop_hw import isa
@@ -60,13 +61,11 @@ def _known_counts(program: Program) -> dict[Counter, int]:
     fetched = sum((len(lists[e]) + 1) * isa.INSTRUCTION_BYTES[e] for e in Engine) // TINY.bus_bytes
     scans = beats = 0
     for each in (each for each in lists[Engine.COMPUTE] if isinstance(each, isa.Compute)):
-        opcode, reads, drained = each.header.opcode, 1, TINY.beats
-        for loop in isa.SCAN_LOOPS:
-            reads *= getattr(each.scan, loop)
-        for loop in ("groups", "rows", "columns", "chunks", "planes", "parts", "tokens"):
-            drained *= getattr(each.drain, loop)
-        scans += reads * (opcode in (Opcode.CONVOLVE, *isa.ATTENTION_OPCODES))
-        beats += drained * (opcode not in (Opcode.KEYS, Opcode.VALUES, Opcode.MARK, Opcode.RANK))
+        if each.opcode in (Opcode.CONVOLVE, *isa.ATTENTION_OPCODES):
+            scans += prod(getattr(each.scan, loop) for loop in isa.SCAN_LOOPS)
+        if isinstance(each, isa.Draining):
+            loops = ("groups", "rows", "columns", "chunks", "planes", "parts", "tokens")
+            beats += TINY.beats * prod(getattr(each.drain, loop) for loop in loops)
     return {
         Counter.WORDS_READ: words[Engine.LOAD] + fetched,
         Counter.WORDS_WRITTEN: words[Engine.STORE],
@@ -75,8 +74,8 @@ def _known_counts(program: Program) -> dict[Counter, int]:
     }
 
 
-def _transfers(instructions: list[isa.Instruction]) -> Iterator[isa.Transfer]:
-    return (each for each in instructions if isinstance(each, isa.Transfer))
+def _transfers(instructions: list[isa.Instruction]) -> Iterator[isa.Move]:
+    return (each for each in instructions if isinstance(each, isa.Move))
 
 
 def _check_counters(case: Case, program: Program, run: Checked) -> None:

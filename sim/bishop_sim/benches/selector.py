@@ -43,7 +43,7 @@ async def scores(dut: Any, case: Selection, traffic: Traffic) -> None:
     await bench.reset()
     if CONFIG.steps > 1:  # or else the port has no bits
         await bench.cycle(last_steps=(steps - 1) % CONFIG.steps)
-    ports = {"chunks": chunks - 1, "groups": groups - 1, "count": classes}
+    ports = {"chunks": chunks - 1, "groups": groups - 1, "classes": classes}
     found = await _run(bench, Opcode.SCORE, cells, tokens, **ports)
     assert_same(found[:, 0, 0], case.scores, "token")
 
@@ -59,7 +59,7 @@ async def ranks_and_gathers(dut: Any, case: Selection, traffic: Traffic) -> None
     tokens, keep = len(case.kept), int(case.kept.sum())
     await bench.reset()
     ranks = _cells(case.ranks[None, :, None])
-    await _run(bench, Opcode.RANK, ranks, 0, tokens=tokens - 1, count=keep)
+    await _run(bench, Opcode.RANK, ranks, 0, tokens=tokens - 1, keep=keep)
     passes = numbers.STREAM_BITS + CONFIG.max_tokens.bit_length() - 1
     for _ in range(passes * (tokens + 6)):
         if dut.busy.value:

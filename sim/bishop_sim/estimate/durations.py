@@ -45,7 +45,7 @@ class Move(NamedTuple):
     """Words of the port in one word of the buffer."""
 
 
-def move(transfer: isa.Transfer, config: Config, memory: Memory) -> Move:
+def move(transfer: isa.Move, config: Config, memory: Memory) -> Move:
     runs = transfer.rows * transfer.planes
     burst = transfer.run_words / ceil(transfer.run_words / MAX_BURST)
     round_trip = memory.latency + _PORT + burst
@@ -60,7 +60,8 @@ def fetch_delay(memory: Memory) -> float:
 
 
 def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
-    scan, drain, opcode = instruction.scan, instruction.drain, instruction.header.opcode
+    scan, opcode = instruction.scan, instruction.opcode
+    drain = instruction.drain if isinstance(instruction, isa.Draining) else isa.Drain()
     reads = scan.groups * scan.rows * scan.columns * scan.chunks * scan.planes
     reads *= scan.words * scan.kernel_rows * scan.kernel_columns
     tiles = drain.groups * drain.rows * drain.columns * drain.chunks
@@ -74,27 +75,27 @@ def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
         spacing = generator + config.beats
         return max(cycles, tiles * passes + waiting * (spacing - passes)) + latency + generator
 
-    match opcode:
-        case Opcode.CONVOLVE:
+    match instruction:
+        case isa.Convolve():
             cores = reads * (layer.word_cycles or 1)
             one_pass = cores / tiles / drain.planes / drain.parts
             # The last pass is sorted before the sparse core begins it, and then drained.
             tail = drain.tokens * config.beats + one_pass * bool(config.sparse_lanes) / 2
             cycles = through_generator(cores, _CORES + tail)
-        case Opcode.ATTEND:
+        case isa.Attend(slices=slices, token_chunks=chunks):
             groups = max(ceil(scan.rows * layer.kept_keys / config.attention_keys), 1)
             cell = layer.kept_queries * max(groups, config.beats)
             cell += (1 - layer.kept_queries) * config.beats
-            scoring = groups * scan.columns * scan.words
+            scoring = groups * chunks * slices
             cycles = through_generator(tiles * cell, _ATTENTION + scoring + config.beats)
-        case Opcode.KEYS | Opcode.VALUES | Opcode.MARK:
+        case isa.OnHead():
             cycles = reads + 2
-        case Opcode.SCORE:
-            steps = (scan.chunks - 1) * config.steps + drain.last_steps
+        case isa.Score(chunks=chunks, class_groups=groups, logit_steps=last_steps):
+            steps = (chunks - 1) * config.steps + last_steps
             dividing = max(steps * (numbers.UNCERTAINTY_BITS + 1), 18)
-            token = max(scan.chunks * scan.words * config.channels, dividing)
+            token = max(chunks * groups * config.channels, dividing)
             cycles = through_generator(tiles * token, _SCORER)
-        case Opcode.RANK:
+        case isa.Rank():
             cycles = reads * config.beats + _RANKED_BITS * (reads + 6)
         case _:
             cycles = through_generator(reads * config.beats, 0)

@@ -117,13 +117,13 @@ def _whole(parts: Iterable[float]) -> list[int]:
 
 def _engine(program: Program, engine: Engine, memory: Memory) -> _Engine:
     instructions, config = program.instructions(engine), program.config
-    tasks = [
-        durations.move(each, config, memory)
-        if isinstance(each, isa.Transfer)
-        else durations.work(each, program.layers[program.origins[number, 0]], config)
-        for number, each in enumerate(instructions)
-    ]
-    waits = [each.header.after for each in instructions]
+    tasks: list[Move | Work] = []
+    for number, each in enumerate(instructions):
+        if isinstance(each, isa.Move):
+            tasks.append(durations.move(each, config, memory))
+        elif isinstance(each, isa.Compute):
+            tasks.append(durations.work(each, program.layers[program.origins[number, 0]], config))
+    waits = [each.after for each in instructions]
     return _Engine(waits, tasks, isa.INSTRUCTION_BYTES[engine] // config.bus_bytes)
 
 

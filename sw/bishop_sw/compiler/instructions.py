@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bishop_hw import isa, layouts
 from bishop_hw.config import Config
-from bishop_hw.isa import Buffer, Fold, Header, Opcode
+from bishop_hw.isa import Buffer, Fold
 from bishop_sw.compiler.layers import (
     Attending,
     Convolution,
@@ -30,11 +30,10 @@ class Ends(NamedTuple):
     spikes: View | None
 
 
-def move(config: Config, buffer: Buffer, cell: int, cells: int, address: int) -> isa.Transfer:
+def move(config: Config, buffer: Buffer, cell: int, cells: int, address: int) -> isa.Move:
     """Consecutive cells of a buffer, to or from consecutive bytes."""
     words = cells * layouts.cell_words(config, buffer)
-    return isa.Transfer(
-        header=Header(Opcode.MOVE),
+    return isa.Move(
         buffer=buffer,
         buffer_address=cell * layouts.cell_words(config, buffer),
         buffer_words=words,
@@ -43,7 +42,7 @@ def move(config: Config, buffer: Buffer, cell: int, cells: int, address: int) ->
     )
 
 
-def move_tile(config: Config, staged: View, tensor_address: int) -> isa.Transfer:
+def move_tile(config: Config, staged: View, tensor_address: int) -> isa.Move:
     """A packed tile, to or from its place in a tensor in memory, in runs as long as can be."""
     tensor, tile = staged.tensor, staged.tile
     home, size = View.within(tensor, tile, 0), tensor.cell_bytes(config)
@@ -74,7 +73,7 @@ def sweep(
     part: Part,
     planes: range,
     weight_block: int = 0,
-) -> isa.Compute:
+) -> isa.Draining:
     """A convolution or pooling of `ends.tile`, over one part of the window and some bit planes."""
     tile, window, tokens = ends.tile, layer.window, layer.tokens(config)
     convolving = isinstance(layer, Convolution)
@@ -139,12 +138,11 @@ def sweep(
         signed=source.tensor.signed and planes.start == 0,
     )
     if isinstance(layer, Convolution):
-        header = Header(Opcode.CONVOLVE)
-        return isa.Compute(header=header, scan=scan, drain=drain, threshold=layer.threshold)
-    return isa.Compute(header=Header(Opcode.POOL), scan=scan, drain=drain)
+        return isa.Convolve(scan=scan, drain=drain, dense_above=layer.threshold)
+    return isa.Pool(scan=scan, drain=drain)
 
 
-def bit_planes(instruction: isa.Compute, planes: View) -> Iterator[isa.Compute]:
+def bit_planes(instruction: isa.Draining, planes: View) -> Iterator[isa.Draining]:
     """The same instruction once for each plane of its output, with neurons that copy one bit."""
     tensor, drain = planes.tensor, instruction.drain
     for plane in range(tensor.planes):
@@ -163,12 +161,11 @@ def attend(
     tokens = tensor.height * tensor.width
     sides = [min(side, size) for side, size in zip(layer.bundle, (tokens, steps), strict=True)]
     bundle_tokens, bundle_steps = ((side - 1).bit_length() for side in sides)
-    sparsity = isa.Sparsity(bundle_tokens=bundle_tokens, bundle_steps=bundle_steps)
 
-    def read(opcode: Opcode, view: View, threshold: int) -> isa.Compute:
+    def read(kind: type[isa.OnHead], view: View, threshold: int, **rest: Any) -> isa.OnHead:
         """Tokens are the scan's rows and chunks its columns, so that MARK's window is a bundle."""
         rows, columns, parts = 1, 1, 1
-        if opcode == Opcode.MARK:
+        if kind is isa.Mark:
             rows, columns = 1 << bundle_tokens, ceil_div(1 << bundle_steps, config.steps)
             parts = ceil_div(config.steps, 1 << bundle_steps)
         scan = _scan(
@@ -182,24 +179,25 @@ def attend(
         )
         scan = replace(scan, row_stride=rows, column_stride=columns, one_token=True)
         scan = replace(scan, height=tokens, width=tensor.chunks)
-        return isa.Compute(header=Header(opcode), scan=scan, threshold=threshold, sparsity=sparsity)
+        rest |= {"bundle_tokens": bundle_tokens, "bundle_steps": bundle_steps}
+        return kind(scan=scan, slices=layer.slices, ecp_threshold=threshold, **rest)
 
     if layer.key_threshold:
-        yield read(Opcode.MARK, keys, layer.key_threshold)
-    yield read(Opcode.KEYS, keys, layer.key_threshold)
-    yield read(Opcode.VALUES, values, layer.key_threshold)
+        yield read(isa.Mark, keys, layer.key_threshold)
+    yield read(isa.Keys, keys, layer.key_threshold, token_chunks=tensor.chunks)
+    yield read(isa.Values, values, layer.key_threshold, token_chunks=tensor.chunks)
     if layer.query_threshold:
-        yield read(Opcode.MARK, queries, layer.query_threshold)
+        yield read(isa.Mark, queries, layer.query_threshold)
 
     def strides(view: View) -> tuple[int, ...]:
         return view.row_stride, 1, view.group_stride, view.chunk_stride
 
     counts = (tensor.height, tensor.width, layer.slices, tensor.chunks)
     drain = replace(_drain(config, steps, layer, counts, ends, strides), shared_scale=True)
-    yield replace(read(Opcode.ATTEND, queries, layer.query_threshold), drain=drain)
+    yield read(isa.Attend, queries, layer.query_threshold, token_chunks=tensor.chunks, drain=drain)
 
 
-def score(config: Config, steps: int, layer: Scoring, logits: View, ends: Ends) -> isa.Compute:
+def score(config: Config, steps: int, layer: Scoring, logits: View, ends: Ends) -> isa.Score:
     rows, columns = len(ends.tile.rows), len(ends.tile.columns)
     scan = _scan(
         logits.start,
@@ -208,24 +206,23 @@ def score(config: Config, steps: int, layer: Scoring, logits: View, ends: Ends) 
         chunks=(logits.tensor.chunks, logits.chunk_stride),
         words=(logits.tensor.groups, logits.group_stride),
     )
-    return isa.Compute(
-        header=Header(Opcode.SCORE),
-        scan=replace(scan, height=1, width=1),
-        drain=_drain(config, steps, layer, (1, rows, columns, 1), ends, _by_token),
-        sparsity=isa.Sparsity(count=layer.classes),
+    drain = _drain(config, steps, layer, (1, rows, columns, 1), ends, _by_token)
+    return isa.Score(
+        scan=scan,
+        drain=drain,
+        chunks=scan.chunks,
+        class_groups=scan.words,
+        logit_steps=drain.last_steps,
+        classes=layer.classes,
     )
 
 
-def rank(scores: View, keep: int) -> isa.Compute:
-    scan = _scan(scores.start, rows=(scores.tile.positions, 1))
-    return isa.Compute(
-        header=Header(Opcode.RANK),
-        scan=replace(scan, height=1, width=1),
-        sparsity=isa.Sparsity(count=keep),
-    )
+def rank(scores: View, keep: int) -> isa.Rank:
+    tokens = scores.tile.positions
+    return isa.Rank(scan=_scan(scores.start, rows=(tokens, 1)), tokens=tokens, keep=keep)
 
 
-def gather(config: Config, steps: int, layer: Gathering, source: View, ends: Ends) -> isa.Compute:
+def gather(config: Config, steps: int, layer: Gathering, source: View, ends: Ends) -> isa.Gather:
     tensor, groups = source.tensor, len(ends.tile.groups)
     scan = _scan(
         source.start,
@@ -234,12 +231,8 @@ def gather(config: Config, steps: int, layer: Gathering, source: View, ends: End
         chunks=(tensor.chunks, source.chunk_stride),
     )
     counts = (groups, 1, layer.output.width, tensor.chunks)
-    return isa.Compute(
-        header=Header(Opcode.GATHER),
-        scan=replace(scan, height=1, width=1),
-        drain=_drain(config, steps, layer, counts, ends, _by_token),
-        sparsity=isa.Sparsity(rest=layer.rest),
-    )
+    drain = _drain(config, steps, layer, counts, ends, _by_token)
+    return isa.Gather(scan=scan, drain=drain, tokens=scan.rows, chunks=scan.chunks, rest=layer.rest)
 
 
 def _by_token(view: View) -> tuple[int, ...]:
@@ -247,10 +240,10 @@ def _by_token(view: View) -> tuple[int, ...]:
 
 
 def _scan(start: int, **loops: tuple[int, int]) -> isa.Scan:
-    """From the count and the stride of each loop that runs more than once."""
+    """From the count and the stride of each loop that runs more than once. None is padded."""
     counts, strides = zip(*(loops.get(name, (1, 0)) for name in isa.SCAN_LOOPS), strict=True)
-    named = dict(zip(isa.SCAN_LOOPS, counts, strict=True))
-    return isa.Scan(path=isa.ScanPath.of(start, counts, strides), **named)
+    named: dict[str, Any] = dict(zip(isa.SCAN_LOOPS, counts, strict=True))
+    return isa.Scan(path=isa.ScanPath.of(start, counts, strides), height=1, width=1, **named)
 
 
 def _drain(

@@ -80,9 +80,9 @@ def _check_attention(graph: Graph, node: nodes.Attention, config: Config) -> Non
     remedy = "Use more heads, or a config with more channels or steps."
     _at_most(node, chunks * slices, "words in a query", numbers.MAX_QUERY_WORDS, remedy)
     threshold = max(node.query_threshold, node.key_threshold)
-    _at_most(node, threshold, "as its ECP threshold", limit(isa.Compute, "threshold"), "Lower it.")
+    _at_most(node, threshold, "as its ECP threshold", limit(isa.Mark, "ecp_threshold"), "Lower it.")
     for side, size, name in zip(node.bundle, (height * width, graph.steps), _SIDES, strict=True):
-        most = 1 << limit(isa.Sparsity, f"bundle_{name}")
+        most = 1 << limit(isa.Mark, f"bundle_{name}")
         _at_most(node, min(side, size), f"{name} in an ECP bundle", most, "Use a smaller bundle.")
     _require(node, config, "max_head_width", slices * config.channels)
     _require(node, config, "max_keys", keys)

@@ -10,7 +10,7 @@ from bishop_hw import isa
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_hw.executable import Executable
-from bishop_hw.isa import Engine, Header, Opcode
+from bishop_hw.isa import Engine
 from bishop_sw.compiler.activity import ASSUMED_DENSITY, Activity, Tuning, tune
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.layers import Attending, Convolution, Layer
@@ -133,16 +133,15 @@ def _image(
         )
 
     def relocated(instruction: isa.Instruction) -> isa.Instruction:
-        if isinstance(instruction, isa.Transfer) and instruction.memory_address >= VARIABLES:
+        if isinstance(instruction, isa.Move) and instruction.memory_address >= VARIABLES:
             address = instruction.memory_address - VARIABLES + end
             return replace(instruction, memory_address=address)
         return instruction
 
     code = []
     for engine in Engine:
-        last = isa.FORMATS[engine](header=Header(Opcode.END))
         try:
-            code.append(isa.assemble(engine, [*map(relocated, queues[engine]), last]))
+            code.append(isa.assemble(engine, [*map(relocated, queues[engine]), isa.End()]))
         except OverflowError as error:
             raise InputError(
                 f"The model is beyond the instruction set: {error}. Use a smaller kernel, stride "

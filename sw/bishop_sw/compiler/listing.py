@@ -34,12 +34,12 @@ def _lines(program: Program) -> Iterator[str]:
     for engine in Engine:
         yield f"\n{engine.name.lower()}:"
         for number, instruction in enumerate(program.instructions(engine), start=1):
-            if isinstance(instruction, isa.Transfer):
+            if isinstance(instruction, isa.Move):
                 text = _transfer(engine, instruction, program.config.bus_bytes)
-            else:
+            elif isinstance(instruction, isa.Compute):
                 name = program.layers[program.origins[number - 1, 0]].name
                 text = f"{_compute(instruction)}  ; {name!r}"
-            waits = zip(Engine, instruction.header.after, strict=True)
+            waits = zip(Engine, instruction.after, strict=True)
             after = " ".join(f"{other.name[0]}{count}" for other, count in waits if count)
             yield f"  {engine.name[0]}{number:<6}{f'after {after}' if after else '':<20}{text}"
 
@@ -53,7 +53,7 @@ def _layer(layer: LayerInfo) -> str:
     return f"{layer.name!r:<44}{', '.join(facts)}"
 
 
-def _transfer(engine: Engine, move: isa.Transfer, bus_bytes: int) -> str:
+def _transfer(engine: Engine, move: isa.Move, bus_bytes: int) -> str:
     buffer = f"{move.buffer.name.lower()}[{move.buffer_address}:+{move.buffer_words}]"
     loops = [(move.planes, move.plane_stride), (move.rows, move.row_stride)]
     shape = "".join(f"{count} (every {stride}) x " for count, stride in loops if count > 1)
@@ -63,19 +63,16 @@ def _transfer(engine: Engine, move: isa.Transfer, bus_bytes: int) -> str:
 
 
 def _compute(instruction: isa.Compute) -> str:
-    opcode, scan, drain = instruction.header.opcode, instruction.scan, instruction.drain
+    opcode, scan = instruction.opcode, instruction.scan
+    drain = instruction.drain if isinstance(instruction, isa.Draining) else isa.Drain()
     counts = ((name, getattr(scan, name)) for name in isa.SCAN_LOOPS)
     source = "stream" if opcode in (Opcode.POOL, *isa.SELECTOR_OPCODES) else "spikes"
     words = [opcode.name.lower(), f"{source}[{scan.path.start}]"]
     if opcode == Opcode.CONVOLVE:
         words.append(f"weights[{scan.weight_block}]")
     words += [f"{name}={count}" for name, count in counts if count > 1]
-    if opcode in isa.ATTENTION_OPCODES and instruction.threshold:
-        words.append(f"ecp={instruction.threshold}")
-    if count := instruction.sparsity.count:
-        words.append(f"{'keep' if opcode == Opcode.RANK else 'classes'}={count}")
-    if instruction.sparsity.rest:
-        words.append("rest")
+    labels = {"ecp_threshold": "ecp={}", "classes": "classes={}", "keep": "keep={}", "rest": "rest"}
+    words += [labels[k].format(v) for k, v in vars(instruction).items() if k in labels and v]
     words += [flag for flag in ("maximum", "signed", "resume", "suspend") if getattr(drain, flag)]
     if drain.fold != Fold.NONE:
         words.append(f"fold={drain.fold.name.lower()}")

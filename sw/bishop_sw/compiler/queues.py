@@ -43,8 +43,7 @@ class Queues:
             after = np.maximum(after, self._used[buffer][:, cells].max(1))
             self._used[buffer][engine, cells] = self._written[buffer][engine, cells] = number
         after[engine] = 0
-        header = replace(instruction.header, after=tuple(after.tolist()))
-        self.instructions[engine].append(replace(instruction, header=header))
+        self.instructions[engine].append(replace(instruction, after=tuple(after.tolist())))
         return number
 
 

@@ -184,7 +184,7 @@ class Scheduler:
     ) -> None:
         writes = _accesses(ends.stream, ends.spikes)
         self.queues.add(Engine.COMPUTE, instruction, reads=reads, writes=writes)
-        drain = instruction.drain
+        drain = instruction.drain if isinstance(instruction, isa.Draining) else isa.Drain()
         fires = layer.neurons and drain.spikes.enable and not drain.suspend
         self.origins.append(Origin(layer, ends.spikes if fires else None))
 

@@ -8,7 +8,6 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
 from bishop_hw.gateware.attention.head_store import HeadStore
 from bishop_hw.gateware.attention.pruner import RowPruner, head_ports
 from bishop_hw.gateware.lib.logic import (
@@ -65,7 +64,7 @@ class AttentionCore(wiring.Component):
         self._query_bits = min(tree_depth(numbers.MAX_QUERY_WORDS), self._address_bits)
         super().__init__(
             {
-                "opcode": In(layout(isa.Header)["opcode"].shape),
+                "opcode": In(isa.OPCODE_BITS),
                 "start": In(1),
                 **head_ports(config),
                 "i": In(stream.Signature(spike_word(config))),

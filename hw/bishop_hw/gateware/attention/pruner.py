@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
+from bishop_hw.encoding import shape
 from bishop_hw.gateware.lib.logic import (
     count_ones,
     delayed,
@@ -25,13 +25,12 @@ from bishop_hw.gateware.lib.streams import spike_word
 
 def head_ports(config: Config) -> dict[str, Any]:
     """The ports that describe a head and its pruning. Counts are less one."""
-    sparsity = layout(isa.Sparsity)
     return {
         "slices": In(range(config.max_head_width // config.channels)),
-        "chunks": In(layout(isa.Scan)["chunks"].shape),
-        "threshold": In(layout(isa.Compute)["threshold"].shape),
-        "bundle_tokens": In(sparsity["bundle_tokens"].shape),
-        "bundle_steps": In(sparsity["bundle_steps"].shape),
+        "chunks": In(shape(isa.Drain, "chunks")),
+        "threshold": In(shape(isa.Mark, "ecp_threshold")),
+        "bundle_tokens": In(shape(isa.Mark, "bundle_tokens")),
+        "bundle_steps": In(shape(isa.Mark, "bundle_steps")),
     }
 
 

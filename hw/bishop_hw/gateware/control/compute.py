@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 
 from bishop_hw import isa
 from bishop_hw.config import Config
+from bishop_hw.encoding import view
 from bishop_hw.gateware.attention.core import AttentionCore
 from bishop_hw.gateware.cores import build_core
 from bishop_hw.gateware.cores.dense import DenseCore
@@ -19,7 +20,9 @@ from bishop_hw.gateware.memory.scanner import Scanner
 from bishop_hw.gateware.selector.core import TokenSelector
 from bishop_hw.isa import Opcode
 
-_FILL_ONLY = (Opcode.KEYS, Opcode.VALUES, Opcode.MARK, Opcode.RANK)
+_FILL_ONLY = [
+    op for op in isa.OPCODES[isa.Engine.COMPUTE] if not issubclass(isa.RECORDS[op], isa.Draining)
+]
 """These leave their result inside a unit, and the spike generator has no part in them."""
 
 
@@ -30,9 +33,10 @@ class ComputeEngine:
     line in area reports. One instruction runs at a time, from `start` until `done` pulses.
     """
 
-    def __init__(self, m: Module, config: Config, instruction: Any, start: Any) -> None:
+    def __init__(self, m: Module, config: Config, instruction: Signal, start: Signal) -> None:
         self._m, self._config, self._instruction = m, config, instruction
-        opcode = instruction.header.opcode
+        self._opcode = opcode = instruction[: isa.OPCODE_BITS]
+        common = view(isa.Draining, instruction)
         self._convolving = registered(m, opcode == Opcode.CONVOLVE, "convolving")
         pooling = registered(m, opcode.matches(Opcode.POOL, *isa.SELECTOR_OPCODES), "pooling")
         storing = registered(m, opcode.matches(*_FILL_ONLY), "storing")
@@ -41,11 +45,11 @@ class ComputeEngine:
         m.submodules.scanner = self.scanner = scanner = Scanner(config)
         m.submodules.generator = self.generator = generator = SpikeGenerator(config)
         m.d.comb += [
-            scanner.scan.eq(instruction.scan),
+            scanner.scan.eq(common.scan),
             scanner.start.eq(self._start),
             scanner.pooling.eq(pooling),
-            scanner.maximum.eq(instruction.drain.maximum),
-            generator.drain.eq(instruction.drain),
+            scanner.maximum.eq(common.drain.maximum),
+            generator.drain.eq(common.drain),
             generator.start.eq(self._start & ~storing),
         ]
         self.cores = self._add_cores()
@@ -62,7 +66,7 @@ class ComputeEngine:
         m, config, bundles = self._m, self._config, self.scanner.bundles
         m.submodules.stratifier = stratifier = Stratifier(config)
         m.d.comb += [
-            stratifier.threshold.eq(self._instruction.threshold),
+            stratifier.threshold.eq(view(isa.Convolve, self._instruction).dense_above),
             stratifier.i.p.eq(bundles.p),
             stratifier.i.valid.eq(bundles.valid & self._convolving),
         ]
@@ -79,18 +83,18 @@ class ComputeEngine:
         return cores
 
     def _add_attention(self) -> AttentionCore:
-        m, scan, bundles = self._m, self._instruction.scan, self.scanner.bundles
+        m, head, bundles = self._m, view(isa.ByToken, self._instruction), self.scanner.bundles
         attention: AttentionCore = build_core("attention", self._config)
         m.submodules.attention = attention
         first_token = Cat(bundle[: self._config.steps] for bundle in bundles.p.bundles)
         m.d.comb += [
-            attention.opcode.eq(self._instruction.header.opcode),
+            attention.opcode.eq(self._opcode),
             attention.start.eq(self._start),
-            attention.slices.eq(scan.words),
-            attention.chunks.eq(scan.columns),
-            attention.threshold.eq(self._instruction.threshold),
-            attention.bundle_tokens.eq(self._instruction.sparsity.bundle_tokens),
-            attention.bundle_steps.eq(self._instruction.sparsity.bundle_steps),
+            attention.slices.eq(head.slices),
+            attention.chunks.eq(head.token_chunks),
+            attention.threshold.eq(head.ecp_threshold),
+            attention.bundle_tokens.eq(head.bundle_tokens),
+            attention.bundle_steps.eq(head.bundle_steps),
             attention.i.p.eq(first_token),
             attention.i.valid.eq(bundles.valid & ~self._convolving),
         ]
@@ -99,18 +103,20 @@ class ComputeEngine:
         return attention
 
     def _add_selector(self) -> TokenSelector:
-        m, instruction = self._m, self._instruction
+        m, kinds = self._m, (isa.Score, isa.Rank, isa.Gather)
+        score, rank, gather = (view(kind, self._instruction) for kind in kinds)
         m.submodules.selector = selector = TokenSelector(self._config)
         wiring.connect(m, self.scanner.values, selector.i)
         m.d.comb += [
-            selector.opcode.eq(instruction.header.opcode),
+            selector.opcode.eq(self._opcode),
             selector.start.eq(self._start),
-            selector.tokens.eq(instruction.scan.rows),
-            selector.chunks.eq(instruction.scan.chunks),
-            selector.groups.eq(instruction.scan.words),
-            selector.last_steps.eq(instruction.drain.last_steps),
-            selector.count.eq(instruction.sparsity.count),
-            selector.rest.eq(instruction.sparsity.rest),
+            selector.tokens.eq(rank.tokens),
+            selector.chunks.eq(score.chunks),
+            selector.groups.eq(score.class_groups),
+            selector.last_steps.eq(score.logit_steps),
+            selector.classes.eq(score.classes),
+            selector.keep.eq(rank.keep),
+            selector.rest.eq(gather.rest),
         ]
         return selector
 

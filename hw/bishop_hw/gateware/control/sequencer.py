@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Cat, Module, Signal
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa
 from bishop_hw.bus import BURST
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
+from bishop_hw.encoding import shape, view
 from bishop_hw.gateware.lib.logic import registered, tree_depth
 from bishop_hw.gateware.lib.streams import fired
 from bishop_hw.gateware.memory.transfer import offset_bits
@@ -21,7 +21,7 @@ class Sequencer(wiring.Component):
     """Feeds one engine from the list of instructions at `entry`, from the end of reset.
 
     It fetches through `bursts` and `words`, one instruction ahead. When the engine is free and
-    every count in `finished` has reached what the header asks, it sets `instruction` and pulses
+    every count in `finished` has reached what `after` asks, it sets `instruction` and pulses
     `start`; `done` then adds one to `retired`. It stops at END, with `ended`, or at an opcode that
     the engine lacks, with `illegal`. While the engine is free, `starved` says that no instruction
     is here, and `waits` for which engines the next one waits.
@@ -33,7 +33,7 @@ class Sequencer(wiring.Component):
     bursts: Any
     words: Any
     finished: Sequence[Signal]
-    instruction: Any
+    instruction: Signal
     start: Signal
     done: Signal
     retired: Signal
@@ -44,14 +44,14 @@ class Sequencer(wiring.Component):
 
     def __init__(self, config: Config, engine: Engine) -> None:
         self._config, self._engine = config, engine
-        count = layout(isa.Header)["after"].shape.elem_shape
+        count = shape(isa.Instruction, "after").elem_shape
         super().__init__(
             {
                 "entry": In(32),
                 "bursts": Out(stream.Signature(BURST)),
                 "words": In(stream.Signature(config.bus_bits)),
                 "finished": In(count).array(len(Engine)),
-                "instruction": Out(layout(isa.FORMATS[engine])),
+                "instruction": Out(isa.INSTRUCTION_BITS[engine]),
                 "done": In(1),
                 "retired": Out(count),
                 **{name: Out(1) for name in ("start", "ended", "illegal", "starved")},
@@ -79,16 +79,15 @@ class Sequencer(wiring.Component):
             registered(m, self.words.p, f"word_{n}", enable=slot[n] & self.words.valid)
             for n in range(length)
         ]
-        shape = self.instruction.shape()
-        fetched = data.View(shape, Cat(words)[: shape.size])
-        header = fetched.header
+        fetched = Cat(words)[: len(self.instruction)]
+        opcode, after = fetched[: isa.OPCODE_BITS], view(isa.Instruction, fetched).after
         late = Cat(
-            self.finished[other] < header.after[other] if other != engine else 0 for other in Engine
+            self.finished[other] < after[other] if other != engine else 0 for other in Engine
         )
         late = registered(m, late, "late")
         omitted: tuple[Opcode, ...] = () if config.attention_keys else isa.ATTENTION_OPCODES
         omitted += () if config.max_tokens else isa.SELECTOR_OPCODES
-        opcodes = [opcode for opcode in isa.OPCODES[engine] if opcode not in omitted]
+        opcodes = [each for each in isa.OPCODES[engine] if each not in omitted]
 
         busy, issue = Signal(), Signal()
         with m.FSM() as fsm:
@@ -104,10 +103,10 @@ class Sequencer(wiring.Component):
                     m.next = "DECODE"
             with m.State("DECODE"):
                 m.d.sync += position.eq(position + length)
-                with m.If(header.opcode.matches(*opcodes)):
+                with m.If(opcode.matches(*opcodes)):
                     m.next = "WAIT"
                 with m.Else():
-                    m.d.sync += self.illegal.eq(header.opcode != Opcode.END)
+                    m.d.sync += self.illegal.eq(opcode != Opcode.END)
                     m.next = "STOP"
             with m.State("WAIT"):
                 m.d.sync += issue.eq(~issue & (~busy | self.done) & ~late.any())

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
+from bishop_hw.encoding import shape
 from bishop_hw.gateware.lib.logic import count_ones, registered
 from bishop_hw.gateware.lib.streams import bundle_word, fork
 
@@ -35,7 +35,7 @@ class Stratifier(wiring.Component):
         words = stream.Signature(bundle_word(config))
         super().__init__(
             {
-                "threshold": In(layout(isa.Compute)["threshold"].shape),
+                "threshold": In(shape(isa.Convolve, "dense_above")),
                 "i": In(words),
                 "dense": Out(words),
                 "sparse": Out(words),

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
+from bishop_hw.encoding import layout, shape
 from bishop_hw.gateware.lib.logic import (
     delayed,
     delayed_strobe,
@@ -61,7 +61,7 @@ class Merger(wiring.Component):
         flags = {name: In(1) for name in ("maximum", "valid", "first", "new_plane", "negate")}
         super().__init__(
             {
-                "fold": In(layout(isa.Drain)["fold"].shape),
+                "fold": In(shape(isa.Drain, "fold")),
                 **flags,
                 "address": In(range(config.partial_words)),
                 "i": In(beat(config, pass_bits(config))),

@@ -62,7 +62,7 @@ class BurstSplitter(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "transfer": In(layout(isa.Transfer)),
+                "transfer": In(layout(isa.Move)),
                 "start": In(1),
                 "bursts": Out(stream.Signature(BURST)),
                 "busy": Out(1),
@@ -104,7 +104,7 @@ class BurstSplitter(wiring.Component):
 
 
 class LoadEngine(wiring.Component):
-    """Carries out a `Transfer` from memory to a buffer, from `start` until `done` pulses.
+    """Carries out a `Move` from memory to a buffer, from `start` until `done` pulses.
 
     It asks on `bursts` and gathers the `words` that come back into one buffer word, `data`, for
     `address`. Bit `b` of `enable` offers that to `Buffer` b, which takes it if `granted`.
@@ -126,7 +126,7 @@ class LoadEngine(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "transfer": In(layout(isa.Transfer)),
+                "transfer": In(layout(isa.Move)),
                 "start": In(1),
                 "done": Out(1),
                 "bursts": Out(stream.Signature(BURST)),
@@ -184,7 +184,7 @@ class LoadEngine(wiring.Component):
 
 
 class StoreEngine(wiring.Component):
-    """Carries out a `Transfer` from the `spikes` or `stream` buffer to memory.
+    """Carries out a `Move` from the `spikes` or `stream` buffer to memory.
 
     It runs from `start`, reads whenever its port is granted, and pulses `done` once all its
     `bursts` and their `words` are out and the memory port has `settled`.
@@ -205,7 +205,7 @@ class StoreEngine(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "transfer": In(layout(isa.Transfer)),
+                "transfer": In(layout(isa.Move)),
                 "start": In(1),
                 "done": Out(1),
                 "spikes": Out(ReadPort(config.spike_word_bits, config.spike_words, config.tokens)),

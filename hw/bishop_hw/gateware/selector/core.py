@@ -8,7 +8,6 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
 from bishop_hw.gateware.lib.logic import masked, registered, wire
 from bishop_hw.gateware.lib.loops import LoopNest
 from bishop_hw.gateware.lib.ram import make_ram, write_ram
@@ -112,7 +111,7 @@ class TokenSelector(wiring.Component):
 
     - SCORE takes logits, as `TokenScorer` says. It gives a cell for each token, with the score in
       the first lane of its beats.
-    - RANK takes a cell for each of `tokens` + 1 tokens, and notes the `count` whose first lanes
+    - RANK takes a cell for each of `tokens` + 1 tokens, and notes the `keep` whose first lanes
       are highest. It gives nothing, and has ended when `busy` falls.
     - GATHER takes cells in the order group, token, chunk, and passes on those of the noted
       tokens, or of the `rest`.
@@ -126,7 +125,8 @@ class TokenSelector(wiring.Component):
     chunks: Signal
     groups: Signal
     last_steps: Signal
-    count: Signal
+    classes: Signal
+    keep: Signal
     rest: Signal
     i: Any
     o: Any
@@ -136,10 +136,11 @@ class TokenSelector(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "opcode": In(layout(isa.Header)["opcode"].shape),
+                "opcode": In(isa.OPCODE_BITS),
                 "start": In(1),
                 "tokens": In(range(config.max_tokens)),
                 **logit_ports(config),
+                "keep": In(range(config.max_tokens + 1)),
                 "rest": In(1),
                 "i": In(stream.Signature(beat(config, numbers.STREAM_BITS))),
                 "o": Out(stream.Signature(beat(config, numbers.SCORE_BITS))),
@@ -159,7 +160,7 @@ class TokenSelector(wiring.Component):
             ranker.fill.eq(self.start & (self.opcode == Opcode.RANK)),
             ranker.replay.eq(self.start & (self.opcode == Opcode.GATHER)),
             ranker.tokens.eq(self.tokens),
-            ranker.keep.eq(self.count),
+            ranker.keep.eq(self.keep),
             ranker.score.eq(i.p[0]),
             self.busy.eq(ranker.busy),
         ]

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa, numbers
 from bishop_hw.config import Config
-from bishop_hw.encoding import layout
+from bishop_hw.encoding import shape
 from bishop_hw.gateware.lib.logic import (
     delayed,
     delayed_strobe,
@@ -33,12 +33,12 @@ ROOT_BITS = TOTAL_BITS - 1  # a deviation is at most half of the range
 
 
 def logit_ports(config: Config) -> dict[str, Any]:
-    """The ports that describe a token's logits. All but `count`, the classes, are less one."""
+    """The ports that describe a token's logits. All but `classes` are less one."""
     return {
-        "chunks": In(layout(isa.Scan)["chunks"].shape),
+        "chunks": In(shape(isa.Score, "chunks")),
         "groups": In(range(-(-numbers.MAX_SCORED_CLASSES // config.channels))),
         "last_steps": In(range(config.steps)),
-        "count": In(layout(isa.Sparsity)["count"].shape),
+        "classes": In(shape(isa.Score, "classes")),
     }
 
 
@@ -73,7 +73,7 @@ class _Offer:
 class TokenScorer(wiring.Component):
     """The mean over time of a token's uncertainty `C / S`, plus 0.9 of its deviation.
 
-    From `start`, `i` brings each token's `count` logits in the order chunk, group, beat; padding
+    From `start`, `i` brings each token's `classes` logits in the order chunk, group, beat; padding
     classes must be far below zero. `o` gives each token's score, in units of 1 / (4096 x steps).
 
     One class a cycle is summed, for all steps of a chunk. The rest is bit-serial, and so needs no
@@ -84,7 +84,7 @@ class TokenScorer(wiring.Component):
     chunks: Signal
     groups: Signal
     last_steps: Signal
-    count: Signal
+    classes: Signal
     i: Any
     o: Any
 
@@ -101,7 +101,7 @@ class TokenScorer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        prior = self.count.shift_left(numbers.LOGIT_FRACTION_BITS)
+        prior = self.classes.shift_left(numbers.LOGIT_FRACTION_BITS)
         strengths, strength, last = self._sum_evidence(m, prior)
         division, uncertainty, square = _divide(m, strengths, prior, strength)
         last = registered(m, last, "last_step", enable=division.load)
