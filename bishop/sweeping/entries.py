@@ -128,8 +128,8 @@ def read_energy(table: Values, folder: Path) -> EnergyEntry:
 def _recipe(given: Values, key: str) -> Values:
     """Checked as `workload` will check it, but with no network built."""
     from bishop_sw.models import make_spec
+    from bishop_sw.models.families import variant_of
     from bishop_sw.models.inputs import make_preprocessing
-    from bishop_sw.models.spec import variant_of
     from bishop_sw.workload import MAX_VALUES
 
     arch = given["arch"]

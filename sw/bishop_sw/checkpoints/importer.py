@@ -16,18 +16,12 @@ from bishop_sw.checkpoints.recognise import is_optional, recognise, structure
 from bishop_sw.checkpoints.settings import DEFAULT, Assumption, check_names, configure, settle
 from bishop_sw.checkpoints.template import squeezed, template_of
 from bishop_sw.models import Model, Spec, build, load_model
-from bishop_sw.models.families import outline
+from bishop_sw.models.families import outline, variant_of
 from bishop_sw.models.inputs import INPUT_SETTINGS
-from bishop_sw.models.spec import variant_of
 
 logger = logging.getLogger(__name__)
 
 _LISTED_KEYS = 8
-_BATCH_MIXING = (
-    "In the authors' QKFormer, proj_lif in each self-attention block shares one membrane among the "
-    "samples of a batch. Here each sample runs alone, as their code does at batch size 1, so "
-    "accuracy may be below a figure that was measured with larger batches."
-)
 _TURNED_AXES = (
     "If this network learnt CIFAR10-DVS through SpikingJelly, as the published ones did, it needs "
     "raw .aedat files turned as that library turns them: import with --dvs128-axes spikingjelly."
@@ -81,13 +75,13 @@ def import_checkpoint(
     arch = arch or recognise(path, shapes)
     sizes = structure(arch, shapes)
     # Names and shapes first: with the wrong architecture, a complaint about heads would mislead.
-    bare, _ = configure(arch, sizes, {"mixers": given.get("mixers", sizes["mixers"])})
+    bare, _ = configure(arch, sizes, {"mixers": given.get("mixers", sizes.get("mixers"))})
     missing, unexpected = _compare(path, bare, tensors, strict)
     _check_class_names(path, bare, given)
     spec, preprocessing, assumed = settle(arch, sizes, checkpoint.arguments, given)
     model = Model(_fill(path, spec, tensors), spec, preprocessing)
 
-    warnings = [_BATCH_MIXING] if spec.family == "qkformer" else []
+    warnings = [caveat] if (caveat := variant_of(arch).caveat) else []
     if spec.classes == 10 and assumed.get("dvs128_axes") == Assumption("stored", DEFAULT):
         warnings.append(_TURNED_AXES)
     if unexpected:
@@ -120,14 +114,13 @@ def _rename(
         )
     if arch is None:
         raise InputError("by_position ignores the keys that tell the architecture. Set arch too.")
-    variant = variant_of(arch)
-    template = template_of(arch, variant.embeddings, tuple(given.get("mixers", variant.mixers)))
+    template = template_of(arch, mixers=tuple(given["mixers"]) if "mixers" in given else None)
     tensors = list(checkpoint.tensors.values())
     names = template.names_by_position([squeezed(tensor.shape) for tensor in tensors])
     if names is None:
         raise InputError(
             f"No {arch} of any size has the {len(tensors)} tensors of {path}, in count, order and "
-            f"shape (the authors' has {len(template.shapes(variant.depths))}). Check arch."
+            f"shape (the authors' has {len(template.shapes(template.usual.depths))}). Check arch."
         )
     return dict(zip(names, tensors, strict=True))
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from bishop_hw.errors import InputError
-from bishop_sw.checkpoints.recognise import WEIGHTLESS_MIXERS
 from bishop_sw.data import Preprocessing
+from bishop_sw.models.families import VARIANTS, make_spec
 from bishop_sw.models.inputs import INPUT_SETTINGS, make_preprocessing
-from bishop_sw.models.spec import VARIANTS, Spec, make_spec
+from bishop_sw.models.spec import Spec
 
 NETWORK_SETTINGS = ("heads", "time_steps", "tau", "scale", "mixers")
 SETTINGS = (*NETWORK_SETTINGS, *INPUT_SETTINGS)
@@ -74,14 +74,9 @@ def _saved_settings(spec: Spec, arguments: Mapping[str, Any]) -> dict[str, Any]:
         setting: arguments[name]
         for setting, names in _ARGUMENT_NAMES.items()
         for name in reversed(names)
-        if arguments.get(name) is not None
+        if arguments.get(name) is not None and setting not in VARIANTS[spec.arch].ignores
     }
-    # The authors' scripts save these two even for models that ignore them.
-    if spec.family not in ("spikformer", "spikingformer"):
-        saved.pop("heads", None)
-    if spec.arch == "spikformer_imagenet":
-        saved.pop("time_steps", None)
-    # They read CIFAR10-DVS through SpikingJelly, which turns it.
+    # The authors read CIFAR10-DVS through SpikingJelly, which turns it.
     data = " ".join(each for name in _DATA_NAMES if isinstance(each := arguments.get(name), str))
     if spec.dataset == "dvs" and re.search("cifar[-_]?10", data, re.IGNORECASE):
         saved["dvs128_axes"] = "spikingjelly"
@@ -90,11 +85,10 @@ def _saved_settings(spec: Spec, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def _open_settings(spec: Spec, preprocessing: Preprocessing) -> dict[str, Any]:
     values: dict[str, Any] = {"time_steps": spec.time_steps, "tau": spec.tau}
-    if spec.attention_widths:
+    variant = VARIANTS[spec.arch]
+    if variant.attention_widths(spec):
         values |= {"heads": spec.heads, "scale": spec.scale}
-    pairs = zip(spec.mixers, VARIANTS[spec.arch].mixers, strict=True)
-    if any(mixer in WEIGHTLESS_MIXERS and mixer != usual for mixer, usual in pairs):
-        values["mixers"] = spec.mixers
+    values |= variant.open_choices(spec)
     values["image_size"] = (preprocessing.height, preprocessing.width)
     if preprocessing.kind == "events":
         return values | {"binning": preprocessing.binning, "dvs128_axes": preprocessing.dvs128_axes}

@@ -13,10 +13,9 @@ from typing import Any
 
 from torch import nn
 
-from bishop_sw.models.families import outline
-from bishop_sw.models.spec import MAX_DEPTH, make_spec
-
-Shape = tuple[int, ...]
+from bishop_sw.models.families import make_spec, outline
+from bishop_sw.models.spec import MAX_DEPTH
+from bishop_sw.models.variant import Shape
 
 _FIRST_MARKER = 1001  # above every kernel size
 _MOST_EARLY_BLOCKS = 16  # that matching by position tries in a stage before the last
@@ -28,15 +27,14 @@ def squeezed(shape: Sequence[int]) -> Shape:
 
 
 class Template:
-    def __init__(self, arch: str, embeddings: tuple[str, ...], mixers: tuple[str, ...]) -> None:
-        self.usual = make_spec(arch, embeddings=embeddings, mixers=mixers)
+    def __init__(self, arch: str, **choices: Any) -> None:
+        self.usual = make_spec(arch, **choices)
         markers = count(_FIRST_MARKER)
         self._markers: dict[str, Any] = {"in_channels": next(markers), "classes": next(markers)}
         for name in ("stem", "widths", "hidden"):
             self._markers[name] = tuple(next(markers) for _ in getattr(self.usual, name))
         depths = (2,) * len(self.usual.depths)  # a stage's first block may differ from the rest
-        choices: dict[str, Any] = {"embeddings": embeddings, "mixers": mixers, "depths": depths}
-        network = outline(make_spec(arch, **choices, **self._markers))
+        network = outline(make_spec(arch, depths=depths, **choices, **self._markers))
         self._stages = [n for n, m in network.named_children() if isinstance(m, nn.Sequential)]
         self._shapes = {key: squeezed(value.shape) for key, value in network.state_dict().items()}
 
@@ -99,9 +97,7 @@ class Template:
                 yield tuple(blocks + 1 for blocks in (*extra, last))
 
 
-@cache
-def template_of(arch: str, embeddings: tuple[str, ...], mixers: tuple[str, ...]) -> Template:
-    return Template(arch, embeddings, mixers)
+template_of = cache(Template)
 
 
 def _votes(marked: Mapping[str, Shape], stored: Mapping[str, Shape]) -> dict[int, Counter[int]]:

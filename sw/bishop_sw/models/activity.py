@@ -3,12 +3,15 @@
 Neither package is imported; their classes are known by name.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from bishop_hw.errors import BishopError, InputError
 from bishop_sw.models.neuron import LIF
 
 _NEURONS = {("spikingjelly", "BaseNode"), ("snntorch", "SpikingNeuron")}
@@ -36,18 +39,51 @@ def clear_state(network: nn.Module, _inputs: object = None) -> None:
                 clear()
 
 
+def run_afresh(network: nn.Module, batch: Tensor) -> Any:
+    """From cleared membranes, in the network's type and on its device."""
+    clear_state(network)
+    try:
+        return network(batch.to(next(network.parameters(), torch.zeros(()))))
+    except (BishopError, torch.OutOfMemoryError):
+        raise
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"The network fails on a batch of shape {tuple(batch.shape)}: {error}. "
+            "Check the preprocessing's channels and size."
+        ) from error
+    finally:
+        clear_state(network)
+
+
 @contextmanager
-def watch_spikes(network: nn.Module, observe: Callable[[str, Tensor], None]) -> Iterator[None]:
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Each layer gets its own mode back."""
+    with ExitStack() as stack, torch.no_grad():
+        for module in network.modules():
+            stack.callback(setattr, module, "training", module.training)
+        network.eval()
+        yield
+
+
+@contextmanager
+def hooked(hooks: Mapping[Any, Callable[..., Any]], before: bool = False) -> Iterator[None]:
+    """Within the block, each module has its forward hook, or pre-hook if `before`."""
+    with ExitStack() as stack:
+        for module, hook in hooks.items():
+            add = module.register_forward_pre_hook if before else module.register_forward_hook
+            stack.enter_context(add(hook))
+        yield
+
+
+def watch_spikes(
+    network: nn.Module, observe: Callable[[str, Tensor], None]
+) -> AbstractContextManager[None]:
     """Within the block, call `observe(path, spikes)` each time a neuron layer runs."""
 
     def hook(path: str, _neuron: nn.Module, _inputs: object, result: Tensor | tuple) -> None:
         observe(path, result[0] if isinstance(result, tuple) else result)
 
-    with ExitStack() as hooks:
-        for path, module in network.named_modules():
-            if is_neuron(module):
-                hooks.enter_context(module.register_forward_hook(partial(hook, path)))
-        yield
+    return hooked({m: partial(hook, path) for path, m in network.named_modules() if is_neuron(m)})
 
 
 def _descends(module: nn.Module, bases: set[tuple[str, str]]) -> bool:

@@ -3,7 +3,7 @@
 from torch import nn
 
 from bishop_sw.models.attention import HeadGate, HeadSum, SelfAttention
-from bishop_sw.models.chain import Chain, Fork, Join, Step
+from bishop_sw.models.chain import Chain, Fork, Join, Step, Unused
 from bishop_sw.models.neuron import LIF
 from bishop_sw.models.spec import Spec
 
@@ -86,3 +86,8 @@ def mlp(
 
     first, second = half(f"{prefix}1", width, hidden), half(f"{prefix}2", hidden, width)
     return Chain([Fork(first), Fork(second)] if inner_residual else [Fork(first + second)])
+
+
+def with_unused_norms(width: int, mixer: Chain, feed_forward: Chain) -> Chain:
+    norm1, norm2 = (Unused(name, nn.LayerNorm(width)) for name in ("norm1", "norm2"))
+    return Chain([norm1, ("attn", mixer), norm2, ("mlp", feed_forward)])

@@ -28,7 +28,10 @@ class MeanTokens(nn.Module):
 
 
 class Classifier(Chain):
-    """Into time steps, `body`, the means over tokens and time, and the head."""
+    """Into time steps, `body`, the means over tokens and time, and the head.
+
+    `body` ends in spikes, unless there is a `head_neuron` or `membrane` is set.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class Classifier(Chain):
         *,
         head: str = "head",
         head_neuron: str = "",
+        membrane: bool = False,
         first: Sequence[str] = (),
     ) -> None:
         enter = MergeSteps if spec.dataset == "dvs" else RepeatSteps
@@ -50,6 +54,7 @@ class Classifier(Chain):
         ]
         super().__init__(steps, first)
         self.spec, self.head_name, self.head_neuron_name = spec, head, head_neuron
+        self.membrane = membrane
         self._pooling = [name for name, _ in self._plan].index("mean_tokens")
 
     @property

@@ -1,12 +1,12 @@
 """Setting an untrained network's BatchNorms so that its neurons fire at a chosen rate."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bishop_sw.models.activity import evaluating, hooked
 from bishop_sw.models.attention import SelfAttention
 from bishop_sw.models.neuron import LIF
 from bishop_sw.models.steps import split_steps
@@ -29,15 +29,14 @@ def calibrate_firing(network: nn.Module, batch: Tensor, rate: float, seed: int) 
     layers fire at whatever rate brings its output to `rate`.
     """
     tuner = _Tuner(rate, np.random.default_rng(seed))
-    with ExitStack() as hooks, torch.no_grad():
-        for module in network.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                hooks.enter_context(module.register_forward_pre_hook(tuner.before_norm))
-            elif isinstance(module, LIF):
-                hooks.enter_context(module.register_forward_pre_hook(tuner.before_neuron))
-            elif isinstance(core := getattr(module, "core", None), SelfAttention):
-                hooks.enter_context(core.register_forward_pre_hook(tuner.before_attention(module)))
-        network.eval()(batch)
+    hooks: dict[nn.Module, Callable[..., object]] = {}
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d | LIF):
+            hooks[module] = tuner.before_neuron if isinstance(module, LIF) else tuner.before_norm
+        elif isinstance(core := getattr(module, "core", None), SelfAttention):
+            hooks[core] = tuner.before_attention(module)
+    with evaluating(network), hooked(hooks, before=True):
+        network(batch)
 
 
 class _Tuner:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from bishop_sw.graph import storage
 from bishop_sw.graph.nodes import Graph
+from bishop_sw.models.activity import hooked
 from bishop_sw.models.pafs_head import PREFIX, Head
 
 _GRAPH_PREFIX = f"{PREFIX}graph."
@@ -58,9 +58,7 @@ class Corrected(nn.Module):
             else:
                 seen[path] = spikes.flatten(2).mean(2).unflatten(0, (-1, len(x))).transpose(0, 1)
 
-        with ExitStack() as hooks:
-            for path in (self._classifier, *self.head.layers):
-                layer = self.backbone.get_submodule(path)
-                hooks.enter_context(layer.register_forward_hook(partial(keep, path)))
+        paths = (self._classifier, *self.head.layers)
+        with hooked({self.backbone.get_submodule(path): partial(keep, path) for path in paths}):
             self.backbone(x)
         return self.head(seen[self._classifier], [seen[path] for path in self.head.layers])

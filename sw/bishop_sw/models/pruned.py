@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -10,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bishop_hw.errors import BishopError, InputError
+from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
-from bishop_sw.models.activity import clear_state
+from bishop_sw.models.activity import clear_state, evaluating, hooked, run_afresh
 from bishop_sw.models.attention import SelfAttention
 from bishop_sw.models.blocks import lif
 from bishop_sw.models.classifier import SELECTOR, Classifier
@@ -86,24 +85,10 @@ def attention_sizes(network: nn.Module, preprocessing: Preprocessing) -> dict[st
         calls = sizes[path].calls + 1 if path in sizes else 1
         sizes[path] = AttentionSizes(len(result), result.shape[1] // layer.heads, calls)
 
-    like = next(network.parameters(), torch.zeros(()))
-    blank = preprocessing.normalise(np.zeros((1, *preprocessing.shape), np.uint8)).to(like)
-    with ExitStack() as stack, torch.no_grad():
-        for module in network.modules():
-            stack.callback(setattr, module, "training", module.training)
-        for path, layer in attention_layers(network).items():
-            stack.enter_context(layer.register_forward_hook(partial(note, path)))
-        stack.callback(clear_state, network)
-        clear_state(network.eval())
-        try:
-            network(blank)
-        except BishopError:
-            raise
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise InputError(
-                f"The network fails on a batch of shape {tuple(blank.shape)}: {error}. "
-                "Check the preprocessing's channels and size."
-            ) from error
+    blank = preprocessing.normalise(np.zeros((1, *preprocessing.shape), np.uint8))
+    hooks = {layer: partial(note, path) for path, layer in attention_layers(network).items()}
+    with evaluating(network), hooked(hooks):
+        run_afresh(network, blank)
     return sizes
 
 
@@ -116,7 +101,7 @@ def _selector(network: Classifier, pruning: Pruning, path: str) -> TokenSelector
 
 def ranked_neuron(network: Classifier, ranking: str) -> nn.Module:
     """A neuron of the selector's own, so that a watcher of the head's sees only the head's."""
-    rates_membranes = ranking == "rate" and network.spec.family == "spikingformer"
+    rates_membranes = ranking == "rate" and network.membrane
     if ranking != "random" and (network.head_neuron_name or rates_membranes):
         return lif(network.spec, "")[1]
     return nn.Identity()

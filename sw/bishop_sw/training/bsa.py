@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from bishop_sw.analysis.bundles import Bundle, bundle_sums
 from bishop_sw.models import SelfAttention
-from bishop_sw.models.activity import clear_state, is_neuron
+from bishop_sw.models.activity import evaluating, hooked, is_neuron, run_afresh
 
 _READERS = nn.Conv1d | nn.Conv2d | nn.Linear | SelfAttention
 
@@ -117,15 +117,10 @@ def _readings(network: nn.Module, sample: Tensor) -> dict[tuple[nn.Module, int],
             for argument, x in enumerate(inputs[:2]):
                 readings.setdefault((layer, argument), []).append(x)
 
-    with ExitStack() as hooks, torch.no_grad():
-        hooks.callback(clear_state, network)
-        hooks.callback(network.train, network.training)
-        for module in network.eval().modules():
-            if is_neuron(module):
-                hooks.enter_context(module.register_forward_hook(fire))
-            elif isinstance(module, _READERS):
-                hooks.enter_context(module.register_forward_pre_hook(read))
-        network(sample)
+    neurons = dict.fromkeys(filter(is_neuron, network.modules()), fire)
+    readers = {module: read for module in network.modules() if isinstance(module, _READERS)}
+    with evaluating(network), hooked(neurons), hooked(readers, before=True):
+        run_afresh(network, sample)
     return readings
 
 

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from bishop_hw.errors import BishopError, InputError
+from bishop_hw.errors import InputError
 from bishop_sw.data import Dataset, open_dataset
 from bishop_sw.models import Model
-from bishop_sw.models.activity import clear_state, watch_spikes
+from bishop_sw.models.activity import evaluating, run_afresh, watch_spikes
 
 _VALUES_PER_BATCH = 1 << 15  # small batches stay in a CPU's cache
 
@@ -34,7 +33,6 @@ def evaluate(
     """Run `model` on labelled data (the test split by default), on the device that holds it."""
     dataset = open_dataset(data, model.preprocessing, split=split, limit=limit)
     require_labels(dataset)
-    network = model.network
     spikes: Counter[str] = Counter()
     chances: Counter[str] = Counter()
 
@@ -43,41 +41,23 @@ def evaluate(
         chances[path] += fired.numel()
 
     correct = 0
-    was_training = network.training
-    try:
-        network.eval()
-        with (
-            torch.no_grad(),
-            watch_spikes(network, count),
-            tqdm(total=len(dataset), desc="Evaluating", unit="sample", disable=None) as progress,
-        ):
-            for x, y in dataset.batches(max(_VALUES_PER_BATCH // math.prod(dataset.shape), 1)):
-                logits = logits_of(model, x)
-                require_classes(int(y.max()) + 1, logits.shape[1])
-                correct += int((logits.argmax(1).cpu().numpy() == y).sum())
-                progress.update(len(y))
-    finally:
-        network.train(was_training)
+    with (
+        evaluating(model.network),
+        watch_spikes(model.network, count),
+        tqdm(total=len(dataset), desc="Evaluating", unit="sample", disable=None) as progress,
+    ):
+        for x, y in dataset.batches(max(_VALUES_PER_BATCH // math.prod(dataset.shape), 1)):
+            logits = logits_of(model, x)
+            require_classes(int(y.max()) + 1, logits.shape[1])
+            correct += int((logits.argmax(1).cpu().numpy() == y).sum())
+            progress.update(len(y))
     rates = {path: spikes[path] / chances[path] for path in chances}
     return Evaluation(correct / len(dataset), len(dataset), rates)
 
 
 def logits_of(model: Model, x: NDArray[np.uint8]) -> Tensor:
     """Batch x classes, from cleared membranes. A network that cannot give that is refused."""
-    like = next(model.network.parameters(), torch.zeros(()))
-    batch = model.preprocessing.normalise(x).to(like)
-    clear_state(model.network)
-    try:
-        logits = model.module(batch)
-    except (BishopError, torch.OutOfMemoryError):
-        raise
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise InputError(
-            f"The network fails on a batch of shape {tuple(batch.shape)}: {error}. "
-            "Check the preprocessing's channels and size."
-        ) from error
-    finally:
-        clear_state(model.network)
+    logits = run_afresh(model.module, model.preprocessing.normalise(x))
     if not isinstance(logits, Tensor) or logits.shape[:-1] != (len(x),):
         found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise InputError(

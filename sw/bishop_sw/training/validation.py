@@ -1,4 +1,6 @@
-"""Holding samples out of training."""
+"""Holding samples out of training, for `train`, PAFS and the probe."""
+
+import hashlib
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,24 @@ def hold_out(samples: int, validation: float, seed: int = 0) -> tuple[Indices, I
             f"validation={validation:g} holds out {count:,} of the {samples:,} samples. Leave at "
             "least one on each side."
         )
-    # NumPy keeps the stream of a bit generator for good, unlike that of its shuffles.
-    order = np.argsort(np.random.PCG64(seed).random_raw(samples), kind="stable")
+    order = shuffled(samples, seed)
     return np.sort(order[count:]), np.sort(order[:count])
+
+
+def hold_out_by_class(labels: Indices, one_in: int) -> tuple[Indices, Indices]:
+    """Like `hold_out`, but of each class alike. Every class keeps a sample to learn from."""
+    order = shuffled(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    held = np.arange(1, len(order) + 1) % one_in == 0
+    held[np.unique(labels[order], return_index=True)[1]] = False
+    return np.sort(order[~held]), np.sort(order[held])
+
+
+def shuffled(count: int, seed: int = 0) -> Indices:
+    # NumPy keeps the stream of a bit generator for good, unlike that of its shuffles.
+    return np.argsort(np.random.PCG64(seed).random_raw(count), kind="stable")
+
+
+def digest(sample: NDArray[np.generic]) -> bytes:
+    """Finds a sample that lies on both sides of a split."""
+    return hashlib.sha256(sample.tobytes()).digest()

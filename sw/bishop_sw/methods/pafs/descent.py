@@ -1,4 +1,4 @@
-"""The one way in which every small network here is trained and scored."""
+"""How the head and its controls are trained and scored."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from tqdm import trange
 
+from bishop_sw.data.storage import progress
+from bishop_sw.methods.descent import run_epoch
 from bishop_sw.methods.pafs.corruptions import CORRUPTIONS, DOMAINS
 
 LEARNING_RATE = 5e-4
@@ -50,16 +51,15 @@ def descend(network: nn.Module, train: ByDomain, validation: ByDomain, epochs: i
     domains, best, kept = [train[name] for name in DOMAINS], -1.0, network.state_dict()
     samples = len(domains[0].labels)
     batch_size = min(BATCH_SIZE, max(samples // FEWEST_BATCHES, 1))
-    for _ in trange(epochs, desc="Fitting", unit="epoch", disable=None, leave=False):
-        for chosen in torch.randperm(samples).split(batch_size):
-            domain = domains[int(torch.randint(len(domains), ()))]
-            batch = Examples(*(part[chosen] for part in domain))
-            optimiser.zero_grad()
-            cross_entropy(batch.logits(network), batch.labels).backward()
-            optimiser.step()
+
+    def loss(chosen: Tensor) -> Tensor:
+        batch = Examples(*(part[chosen] for part in domains[int(torch.randint(len(domains), ()))]))
+        return cross_entropy(batch.logits(network), batch.labels)
+
+    for _ in progress("Fitting", range(epochs), "epoch"):
+        run_epoch(optimiser, loss, samples, batch_size)
         if (accuracy := mean_accuracy(network, validation)) > best:
             best, kept = accuracy, copy.deepcopy(network.state_dict())
-    optimiser.zero_grad()
     network.load_state_dict(kept)
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from bishop_sw.graph.nodes import Graph
+from bishop_sw.methods.descent import seeded
 from bishop_sw.methods.pafs import stages
 from bishop_sw.methods.pafs.bases import Basis, principal_basis, random_basis, residual_basis
 from bishop_sw.methods.pafs.descent import Scores, descend, score
 from bishop_sw.methods.pafs.features import Features
 from bishop_sw.methods.pafs.splits import TEST, TRAINING, VALIDATION
-from bishop_sw.methods.pafs.stages import Cache, Epochs, seeded
+from bishop_sw.methods.pafs.stages import Cache, Epochs
 from bishop_sw.models import count_parameters
 from bishop_sw.models.pafs_head import ADAPTER_WIDTH, Head, opinion, zero_linear
 

@@ -1,6 +1,5 @@
 """The three sets of samples that a calibration needs, and what makes them unfit."""
 
-import hashlib
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from bishop_sw.data import Dataset, Preprocessing, open_dataset
 from bishop_sw.data.splits import MissingSplitError
 from bishop_sw.data.storage import progress
 from bishop_sw.training.evaluation import require_classes, require_labels
-from bishop_sw.training.validation import hold_out
+from bishop_sw.training.validation import digest, hold_out
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ class Split:
         for index in progress("Reading", range(len(dataset))):
             frames, label = dataset[index]
             labels.append(label)
-            digests.append(hashlib.sha256(frames.tobytes()).digest())
+            digests.append(digest(frames))
         return Split(dataset, np.arange(len(dataset)), np.array(labels), np.array(digests))
 
     def __len__(self) -> int:
@@ -154,8 +153,8 @@ def _require_enough(name: str, split: Split, classes: int, rule: Preprocessing) 
 def _require_apart(splits: Mapping[str, Split]) -> None:
     first_seen: dict[bytes, tuple[str, int]] = {}
     for name, split in splits.items():
-        for index, digest in zip(split.indices.tolist(), split.digests.tolist(), strict=True):
-            other, twin = first_seen.setdefault(digest, (name, index))
+        for index, frames in zip(split.indices.tolist(), split.digests.tolist(), strict=True):
+            other, twin = first_seen.setdefault(frames, (name, index))
             if other != name:
                 raise InputError(
                     f"The {other} and {name} splits overlap: {splits[other].dataset.name(twin)} "

@@ -1,7 +1,6 @@
 """PAFS's three stages, on features that are cached. Test samples serve for `Scores` alone."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -28,14 +27,6 @@ Cache = Mapping[str, Domains]
 class Epochs:
     adapter: int = 160
     correction: int = 80
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Leaves the global generator as it was."""
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def fit_anchor(head: Head, classifier: nn.Module, cache: Cache, epochs: int) -> Scores:

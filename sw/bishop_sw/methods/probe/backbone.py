@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -20,6 +20,7 @@ from bishop_sw.data.storage import progress
 from bishop_sw.methods.probe.tokens import Tokens, require_finite
 from bishop_sw.methods.pruning.choice import pruned
 from bishop_sw.models import Model
+from bishop_sw.models.activity import hooked
 from bishop_sw.models.classifier import Classifier
 from bishop_sw.models.pruned import check_prunable, last_blocks, needs_grid, ranked_neuron
 from bishop_sw.models.steps import split_steps
@@ -106,10 +107,8 @@ class Backbone:
         entering: dict[torch.nn.Module, Tensor] = {}
         pooling = network.get_submodule("mean_tokens")
         block = network.get_submodule(self.audited) if self.audited else None
-        with ExitStack() as hooks:
-            for module in (pooling,) if block is None else (pooling, block):
-                hook = module.register_forward_pre_hook(lambda m, x: entering.update({m: x[0]}))
-                hooks.enter_context(hook)
+        keep = {each: lambda m, x: entering.update({m: x[0]}) for each in (pooling, block) if each}
+        with hooked(keep, before=True):
             logits_of(self.model, x)
         tokens, found = entering[pooling], {}
         if block is not None:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.storage import progress
+from bishop_sw.methods.descent import run_epoch, seeded
 
 BATCH = 256
 _USUAL_EPOCHS, _FEWEST_STEPS = 25, 500
@@ -43,18 +44,18 @@ def fit(
     """The pooling that `make` gives, with its classifier, and their accuracy on `test`."""
     x, y = train
     standard = _standardiser(x)
-    with torch.random.fork_rng([]), torch.enable_grad():
-        torch.manual_seed(recipe.seed)
+
+    def loss(batch: Tensor) -> Tensor:
+        value = functional.cross_entropy(network(standard(x[batch])), y[batch])
+        if not value.isfinite():
+            raise InputError(f"Training {name} diverges. Lower the learning rate.")
+        return value
+
+    with seeded(recipe.seed):
         network = nn.Sequential(make(), nn.Linear(x.shape[2], int(y.max()) + 1))
         optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate, fused=True)
         for _ in progress(f"Training {name}", range(recipe.epochs_on(len(x))), "epoch"):
-            for batch in torch.randperm(len(x)).split(BATCH):
-                loss = functional.cross_entropy(network(standard(x[batch])), y[batch])
-                if not loss.isfinite():
-                    raise InputError(f"Training {name} diverges. Lower the learning rate.")
-                optimiser.zero_grad()
-                loss.backward()
-                optimiser.step()
+            run_epoch(optimiser, loss, len(x), BATCH)
         return network, _accuracy(lambda x: network(standard(x.clone())), *test)
 
 

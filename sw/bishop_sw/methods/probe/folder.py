@@ -24,9 +24,7 @@ def figures(probe: Probe) -> dict[str, Any]:
 
 
 def write(folder: Path, probe: Probe, test: Tokens) -> None:
-    from bishop_sw.methods.probe.picture import (
-        draw_routes,  # `prune` should not wait for matplotlib
-    )
+    from bishop_sw.methods.probe.picture import draw_routes  # `prune` needs no matplotlib
 
     with atomic_folder(folder) as scratch:
         (scratch / RESULTS).write_text(json.dumps(figures(probe), indent=2) + "\n")

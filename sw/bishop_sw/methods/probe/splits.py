@@ -1,6 +1,5 @@
 """Which samples train and which test, and whether they can."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
 
@@ -9,10 +8,10 @@ from numpy.typing import NDArray
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.samples import UNLABELLED, Labels
+from bishop_sw.training.validation import Indices, digest, hold_out_by_class, shuffled
 
 log = logging.getLogger(__name__)
 
-Indices = NDArray[np.int64]
 Labelled = tuple[NDArray[np.generic], Labels]
 
 FEWEST_TRAINING, FEWEST_TESTING = 20, 10
@@ -23,7 +22,7 @@ def drawn(samples: int, limit: int | None) -> Indices:
     """A fixed draw from all over data that may be sorted by class, in the data's order."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Give 1 or more.")
-    return np.sort(_shuffled(samples)[:limit])
+    return np.sort(shuffled(samples)[:limit])
 
 
 def hold_out(x: NDArray[np.generic], y: Labels) -> tuple[Indices, Indices]:
@@ -31,11 +30,8 @@ def hold_out(x: NDArray[np.generic], y: Labels) -> tuple[Indices, Indices]:
     distinct = np.sort(np.unique(_digests(x), return_index=True)[1])
     if repeats := len(x) - len(distinct):
         log.warning("%d sample(s) repeat another, and are left out.", repeats)
-    shuffled = distinct[_shuffled(len(distinct))]
-    by_class = shuffled[np.argsort(y[shuffled], kind="stable")]
-    tests = np.arange(1, len(by_class) + 1) % _HELD_OUT == 0
-    tests[np.unique(y[by_class], return_index=True)[1]] = False  # each class must train
-    return np.sort(by_class[~tests]), np.sort(by_class[tests])
+    kept, held = hold_out_by_class(y[distinct], _HELD_OUT)
+    return distinct[kept], distinct[held]
 
 
 def require_usable(train: Labelled, test: Labelled, names: Sequence[str] = ()) -> None:
@@ -75,10 +71,5 @@ def _named(classes: Labels, names: Sequence[str]) -> str:
     return f"Class {name}" + (f", like {len(classes) - 1:,} more," if len(classes) > 1 else "")
 
 
-def _shuffled(count: int) -> Indices:
-    # NumPy keeps the stream of a bit generator for good, unlike that of its shuffles.
-    return np.argsort(np.random.PCG64(0).random_raw(count), kind="stable")
-
-
 def _digests(x: NDArray[np.generic]) -> NDArray[np.bytes_]:
-    return np.array([hashlib.sha256(sample.tobytes()).digest() for sample in x], "S32")
+    return np.array([digest(sample) for sample in x], "S32")

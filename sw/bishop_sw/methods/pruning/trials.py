@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from bishop_hw.errors import InputError
 from bishop_sw.models import Model, SelfAttention
-from bishop_sw.models.activity import clear_state
+from bishop_sw.models.activity import run_afresh
 from bishop_sw.models.attention import by_head
 from bishop_sw.models.classifier import Classifier
 from bishop_sw.models.ecp import ECP
 from bishop_sw.models.pruned import attention_layers, attention_sizes, copy_of, install, last_blocks
 from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.uncert import Tokens, TokenSelector
+from bishop_sw.training.team import choose_device
 
 _CPU_BATCH_VALUES = 1 << 15  # of the input; small batches stay in a CPU's cache
 _GPU_BATCH_VALUES = 1 << 27  # of the largest tensor
@@ -46,7 +47,7 @@ class Trials:
                 f"The samples are {x.dtype} of shape {x.shape}. "
                 f"Give one or more uint8 samples of shape {model.preprocessing.shape}."
             )
-        self.network = _moved(copy_of(model.network).eval(), device)
+        self.network = copy_of(model.network).eval().to(choose_device(device) if device else None)
         self._like = next(self.network.parameters(), torch.zeros(()))
         self._normalise, self._samples = model.preprocessing.normalise, len(x)
         self._work = self._like.new_zeros((), dtype=torch.float64)
@@ -87,8 +88,7 @@ class Trials:
         return counts.cpu().numpy()
 
     def _whole(self, samples: Tensor) -> Tensor:
-        clear_state(self.network)
-        return self.network(self._normalise(samples).to(self._like))
+        return run_afresh(self.network, self._normalise(samples))
 
     def _hold_early_stages(self, network: Classifier) -> None:
         blocks = last_blocks(network).values()
@@ -117,16 +117,6 @@ class Trials:
         self._work.zero_()
         with torch.no_grad(), _observing({m: partial(count, f) for m, f in measures.items()}):
             yield
-
-
-def _moved(network: nn.Module, device: str | None) -> nn.Module:
-    try:
-        if device is None:
-            return network
-        torch.zeros((), device=device).item()
-        return network.to(device)
-    except (RuntimeError, AssertionError, ImportError) as error:  # torch raises all three
-        raise InputError(f"This PyTorch cannot use device {device!r}. Give 'cpu'.") from error
 
 
 @contextmanager

@@ -1,13 +1,22 @@
 """Max-Former and its baseline, MS-QKFormer: stages whose residuals add membrane potentials."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
+from bishop_hw.errors import InputError
 from bishop_sw.models.blocks import attention, conv_bn, lif, mlp, pool
 from bishop_sw.models.chain import Chain, Fork, Step
 from bishop_sw.models.classifier import Classifier
 from bishop_sw.models.spec import Spec
+from bishop_sw.models.variant import CIFAR, CIFAR100, DVS, IMAGENET, Shape, Variant
+
+_WEIGHTLESS_MIXERS = ("identity", "avgpool", "maxpool")
+_MIXERS = (*_WEIGHTLESS_MIXERS, "dwc1", "dwc3", "dwc5", "dwc7", "ssa")
+# The first of these units that an embedding has decides its kind.
+_TELLING = {"max_embed3": "max+", "max_embed1": "max", "embed4": "orig_imagenet", "embed1": "orig"}
 
 
 def maxformer(spec: Spec) -> Chain:
@@ -110,12 +119,7 @@ def _max_plus(spec: Spec, stage: int) -> list[Step]:
     return [*trunk, _fire(spec, "max_embed2"), Fork(main, _weigh("embed1", inputs, width, 1, 4))]
 
 
-_EMBEDDINGS: dict[str, Callable[[Spec, int], list[Step]]] = {
-    "orig": _orig,
-    "orig_imagenet": _orig_imagenet,
-    "max": _max,
-    "max+": _max_plus,
-}
+_EMBEDDINGS = {"orig": _orig, "orig_imagenet": _orig_imagenet, "max": _max, "max+": _max_plus}
 
 
 def _qk_later(spec: Spec, stage: int) -> list[Step]:
@@ -145,3 +149,62 @@ def _qk_imagenet_later(spec: Spec, stage: int) -> list[Step]:
         *conv_bn("proj4", width, width),
     ]
     return [lif(spec, "init_lif"), Fork(main, conv_bn("proj_res", inputs, width, 1, stride=2))]
+
+
+class _MaxFormer(Variant):
+    """Each stage has its choice of embedding and mixer."""
+
+    def stem_for(self, embeddings: tuple[str, ...]) -> tuple[int, ...]:
+        return (8, 4, 2) if embeddings[:1] == ("max+",) else (2,)
+
+    def attention_widths(self, spec: Spec) -> tuple[int, ...]:
+        return tuple(w for w, mixer in zip(spec.widths, spec.mixers, strict=True) if mixer == "ssa")
+
+    def check(self, spec: Spec) -> None:
+        for name, known in (("embeddings", _EMBEDDINGS), ("mixers", _MIXERS)):
+            chosen, stages = getattr(spec, name), len(self.depths)
+            if len(chosen) != stages or not set(chosen) <= set(known):
+                raise InputError(f"{name} is {chosen}. Give {stages} of {', '.join(known)}.")
+
+    def choices_in(self, shapes: Mapping[str, Shape]) -> dict[str, Any]:
+        def has(path: str) -> bool:
+            return any(key.startswith(f"{path}.") for key in shapes)
+
+        def mixer(block: str) -> str:
+            for name in ("conv", "conv5"):
+                kernel = shapes.get(f"{block}.mixer.{name}.weight")
+                if kernel and f"dwc{kernel[-1]}" in _MIXERS:
+                    return f"dwc{kernel[-1]}"
+            if has(f"{block}.mixer"):
+                return "dwc3"  # and then the shapes are seen to differ
+            return "ssa" if has(f"{block}.attn") else "identity"
+
+        stages = dict(enumerate(self.embeddings, start=1))
+        embeddings = tuple(
+            next((kind for unit, kind in _TELLING.items() if has(f"patch_embed{n}.{unit}")), usual)
+            for n, usual in stages.items()
+        )
+        return {"embeddings": embeddings, "mixers": tuple(mixer(f"stage{n}.0") for n in stages)}
+
+    def open_choices(self, spec: Spec) -> dict[str, Any]:
+        pairs = zip(spec.mixers, self.mixers, strict=True)
+        unusual = any(mixer in _WEIGHTLESS_MIXERS and mixer != usual for mixer, usual in pairs)
+        return {"mixers": spec.mixers} if unusual else {}
+
+
+def _max_variant(baseline: Variant, embeddings: str, mixers: str) -> Variant:
+    variant = replace(_MaxFormer(**vars(baseline)), network=maxformer)
+    return replace(variant, embeddings=tuple(embeddings.split()), mixers=tuple(mixers.split()))
+
+
+_CIFAR = Variant(msqkformer, CIFAR, 384, (1, 1, 2), 8, cifar100={"data": CIFAR100})
+_IMAGENET = Variant(msqkformer, IMAGENET, 384, (1, 2, 7))
+_DVS = Variant(msqkformer, DVS, 256, (1, 1), 16, stem=(8, 4, 2), mlp_ratio=1, time_steps=16)
+VARIANTS = {
+    "maxformer_cifar": _max_variant(_CIFAR, "orig max max", "identity dwc3 ssa"),
+    "maxformer_imagenet": _max_variant(_IMAGENET, "orig_imagenet max max", "dwc7 dwc5 ssa"),
+    "maxformer_dvs": _max_variant(_DVS, "max+ max", "dwc3 ssa"),
+    "msqkformer_cifar": _CIFAR,
+    "msqkformer_imagenet": _IMAGENET,
+    "msqkformer_dvs": _DVS,
+}

@@ -1,11 +1,20 @@
 """QKFormer: token attention in the early stages, and residuals that add spikes."""
 
+from functools import partial
+
 from torch import nn
 
 from bishop_sw.models.blocks import attention, conv_bn, lif, mlp, pool
 from bishop_sw.models.chain import Chain, Fork, Step
 from bishop_sw.models.classifier import Classifier
 from bishop_sw.models.spec import Spec
+from bishop_sw.models.variant import CIFAR, DVS, IMAGENET, Variant
+
+_BATCH_MIXING = (
+    "In the authors' QKFormer, proj_lif in each self-attention block shares one membrane among the "
+    "samples of a batch. Here each sample runs alone, as their code does at batch size 1, so "
+    "accuracy may be below a figure that was measured with larger batches."
+)
 
 
 def qkformer(spec: Spec) -> Chain:
@@ -68,3 +77,11 @@ def _later_embedding(spec: Spec, stage: int) -> list[Step]:
         *_unit(spec, "proj4", width, width, not pool_early),
     ]
     return [Fork(main, _shortcut(spec, inputs, width, 2))]
+
+
+_variant = partial(Variant, qkformer, caveat=_BATCH_MIXING)
+VARIANTS = {
+    "qkformer_cifar": _variant(CIFAR, 384, (1, 1, 2), 8),
+    "qkformer_imagenet": _variant(IMAGENET, 384, (1, 2, 7)),
+    "qkformer_dvs": _variant(DVS, 256, (1, 1), 16, stem=(8, 4, 2), mlp_ratio=1, time_steps=16),
+}
