@@ -1,5 +1,8 @@
 """The accelerator's two ports: memory and registers."""
 
+from typing import Protocol
+
+from amaranth import Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -34,6 +37,15 @@ class MemoryBus(wiring.Signature):
         )
 
 
+class MemoryInterface(Protocol):
+    signature: MemoryBus
+    read: stream.Interface
+    read_data: stream.Interface
+    write: stream.Interface
+    write_data: stream.Interface
+    written: Signal
+
+
 class RegisterBus(wiring.Signature):
     """The register port, seen from the host.
 
@@ -45,3 +57,11 @@ class RegisterBus(wiring.Signature):
         super().__init__(
             {"address": Out(5), "write": Out(1), "write_data": Out(32), "read_data": In(32)}
         )
+
+
+class RegisterInterface(Protocol):
+    signature: RegisterBus
+    address: Signal
+    write: Signal
+    write_data: Signal
+    read_data: Signal

@@ -77,7 +77,7 @@ def _members(record: type[Record]) -> dict[str, Field]:
     return placed
 
 
-members: Callable[[type[Record]], dict[str, Field]] = cache(_members)
+members = cast(Callable[[type[Record]], dict[str, Field]], cache(_members))
 
 
 def size(record: type[Record]) -> int:

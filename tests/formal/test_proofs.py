@@ -5,7 +5,7 @@ from amaranth.lib.wiring import Out
 
 from bishop_hw.gateware.cores import stratifier
 from bishop_hw.gateware.lib import streams
-from bishop_hw.gateware.memory import transfer
+from bishop_hw.gateware.memory import store
 from bishop_hw.ip import axi
 from verification.formal.__main__ import main
 from verification.formal.proofs import PROOFS, Proof
@@ -28,7 +28,7 @@ def test_one_credit_too_many_overflows_the_queue(monkeypatch):
     def generous(m, limit, **events):
         return streams.credit(m, limit + 1, **events)
 
-    monkeypatch.setattr(transfer, "credit", generous)
+    monkeypatch.setattr(store, "credit", generous)
     verdict = PROOFS["store-engine"].run(TIME_LIMIT)
     assert verdict.refuted == ["queue never overflows"]
     assert "room_left" in verdict.trace.read_text()

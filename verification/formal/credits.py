@@ -4,7 +4,7 @@ from amaranth import unsigned
 
 from bishop_hw.gateware.lib.tile import TileDrain
 from bishop_hw.gateware.memory.scanner import READS_IN_FLIGHT, Scanner
-from bishop_hw.gateware.memory.transfer import StoreEngine
+from bishop_hw.gateware.memory.store import StoreEngine
 from verification.formal.bench import Bench
 from verification.formal.configs import TINY
 from verification.formal.monitors import check_room, check_wait, ordinal, taken, tally

@@ -7,7 +7,7 @@ from functools import partial
 from bishop_fpga.queues import Holder, SkidBuffer
 from bishop_hw.gateware.attention.core import CELLS_DRAINING
 from bishop_hw.gateware.lib.streams import Queue
-from bishop_hw.gateware.memory.port import BURSTS_IN_FLIGHT
+from bishop_hw.latencies import BURSTS_IN_FLIGHT
 from verification.formal import axi_master, axi_slave, credits, port, sdram, stratifier, streams
 from verification.formal.bench import Bench
 from verification.formal.configs import TINY

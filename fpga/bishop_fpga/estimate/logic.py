@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from bishop_hw import numbers
 from bishop_hw.config import Config
-from bishop_hw.gateware.lib.logic import tree_depth
 from bishop_hw.gateware.memory.transfer import offset_bits
+from bishop_hw.latencies import tree_depth
 
 
 class Logic(NamedTuple):

@@ -12,8 +12,8 @@ from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.attention import core as attention
 from bishop_hw.gateware.cores import dense, lanes, sparse
-from bishop_hw.gateware.lib.logic import tree_depth
-from bishop_hw.gateware.memory import port, scanner, transfer
+from bishop_hw.gateware.memory import scanner, store
+from bishop_hw.latencies import BURSTS_IN_FLIGHT, tree_depth
 
 _SCALE_BITS = layout(isa.Scale).size
 
@@ -33,10 +33,10 @@ def rams(c: Config) -> Iterator[Ram]:
     block_bits, word, row = tree_depth(c.weight_blocks), c.spike_word_bits, 8 * c.channels
     yield Ram("spike_buffer", word, ceil(c.spike_words / c.tokens), c.tokens)
     yield Ram("stream_buffer", c.stream_word_bits, c.stream_words)
-    yield Ram("port", 4 + MAX_BURST.bit_length(), port.BURSTS_IN_FLIGHT, clocked=False)
+    yield Ram("port", 4 + MAX_BURST.bit_length(), BURSTS_IN_FLIGHT, clocked=False)
     yield Ram("port", c.bus_bits + 4, 2, clocked=False)
     yield Ram("port", c.bus_bits, 2, clocked=False)
-    yield Ram("store", max(word, c.stream_word_bits), transfer.WORDS_IN_FLIGHT, clocked=False)
+    yield Ram("store", max(word, c.stream_word_bits), store.WORDS_IN_FLIGHT, clocked=False)
     yield Ram("scanner", c.tokens * word + block_bits + 1, scanner.READS_IN_FLIGHT, clocked=False)
     yield Ram("scanner", c.stream_word_bits, scanner.READS_IN_FLIGHT, clocked=False)
     yield Ram("generator", c.neuron_lanes * c.sum_bits, c.partial_words)

@@ -7,15 +7,17 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw import isa
-from bishop_hw.bus import MemoryBus, RegisterBus
+from bishop_hw.bus import MemoryBus, MemoryInterface, RegisterBus, RegisterInterface
 from bishop_hw.config import Config
 from bishop_hw.gateware.control.compute import ComputeEngine
 from bishop_hw.gateware.control.host import Control
 from bishop_hw.gateware.control.sequencer import Sequencer
 from bishop_hw.gateware.lib.streams import fired
 from bishop_hw.gateware.memory.buffers import SharedBuffer
+from bishop_hw.gateware.memory.load import LoadEngine
 from bishop_hw.gateware.memory.port import MemoryPort
-from bishop_hw.gateware.memory.transfer import LoadEngine, StoreEngine, offset_bits
+from bishop_hw.gateware.memory.store import StoreEngine
+from bishop_hw.gateware.memory.transfer import offset_bits
 from bishop_hw.isa import Buffer, Engine
 from bishop_hw.registers import Counter
 
@@ -42,8 +44,8 @@ class Accelerator(wiring.Component):
     `strict`; otherwise that bit is ignored, and the host must check for it.
     """
 
-    memory: Any
-    registers: Any
+    memory: MemoryInterface
+    registers: RegisterInterface
     probe: Signal
 
     def __init__(self, config: Config, *, strict: bool = False) -> None:
@@ -56,7 +58,7 @@ class Accelerator(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         top, m = Module(), Module()
         config = self._config
         top.submodules.control = control = Control(config)

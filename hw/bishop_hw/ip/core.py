@@ -36,7 +36,7 @@ class Core(wiring.Component):
         }
         super().__init__({"aclk": In(1), "aresetn": In(1), "irq": Out(1), **signals})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         outer: Any = ClockDomain("sync")  # the stubs lack its signals
         inner: Any = ClockDomain("core")

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw.bus import BURST, MAX_BURST, MemoryBus
+from bishop_hw.bus import BURST, MAX_BURST, MemoryBus, MemoryInterface
 from bishop_hw.gateware.lib.logic import masked, registered, tree_depth, wire
 from bishop_hw.gateware.lib.streams import Queue, credit, fired, pending
 from bishop_hw.ip import axi
@@ -23,14 +23,14 @@ class PageSplitter(wiring.Component):
     Latency 1; a burst every other cycle.
     """
 
-    i: Any
-    o: Any
+    i: stream.Interface
+    o: stream.Interface
 
     def __init__(self, word_bytes: int) -> None:
         self._aligned = tree_depth(word_bytes)
         super().__init__({"i": In(stream.Signature(BURST)), "o": Out(stream.Signature(PIECE))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         address = Signal(32, reset_less=True)
         last_word = Signal(range(MAX_BURST), reset_less=True)
@@ -68,7 +68,7 @@ class AxiMaster(wiring.Component):
     Adds 2 cycles to a request, 1 to a written word and none to a read word; a word a cycle.
     """
 
-    memory: Any
+    memory: MemoryInterface
     axi: Any
     flush: Signal
     error: Signal
@@ -79,7 +79,7 @@ class AxiMaster(wiring.Component):
         ports = {"memory": In(MemoryBus(bits)), "axi": Out(axi.Axi(bits))}
         super().__init__(ports | {"flush": In(1), "error": Out(1), "idle": Out(1)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         bus = self.axi
         reading, writing = self._read(m), self._write(m)

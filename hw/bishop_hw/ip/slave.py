@@ -6,7 +6,7 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw.bus import RegisterBus
+from bishop_hw.bus import RegisterBus, RegisterInterface
 from bishop_hw.ip import axi
 from bishop_hw.registers import Register
 
@@ -19,12 +19,12 @@ class AxiLiteSlave(wiring.Component):
     """
 
     axi: Any
-    registers: Any
+    registers: RegisterInterface
 
     def __init__(self) -> None:
         super().__init__({"axi": In(axi.AxiLite()), "registers": Out(RegisterBus())})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         bus, registers = self.axi, self.registers
         reads_first = Signal()

@@ -6,7 +6,7 @@ from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw.bus import RegisterBus
+from bishop_hw.bus import RegisterBus, RegisterInterface
 from bishop_hw.gateware.lib.logic import delayed_strobe, registered
 from bishop_hw.registers import CoreRegister, CoreStatus, Register, Status
 
@@ -19,8 +19,8 @@ class Supervisor(wiring.Component):
     noticed, and raises `irq`, when the host's address next rests on STATUS. Adds no latency.
     """
 
-    host: Any
-    accelerator: Any
+    host: RegisterInterface
+    accelerator: RegisterInterface
     bus_error: Signal
     idle: Signal
     stop: Signal
@@ -38,7 +38,7 @@ class Supervisor(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         host, accelerator = self.host, self.accelerator
         wiring.connect(m, wiring.flipped(host), wiring.flipped(accelerator))

@@ -5,13 +5,14 @@ from typing import Any
 import cocotb
 import numpy as np
 
+from bishop_hw import latencies
 from bishop_hw.gateware.attention.core import CELLS_DRAINING, AttentionCore
 from bishop_hw.isa import Opcode
 from bishop_sim.benches.bench import CASES, CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Head, Integers, assert_same, load_cases, split
 
 HEADS: dict[str, Head] = load_cases(CASES, Head)
-LATENCY = 16 + CONFIG.attention_keys.bit_length()
+LATENCY = latencies.ATTENTION_CORE + 3 + CONFIG.attention_keys.bit_length()
 DRAIN_CYCLES = -(-(8 + CONFIG.attention_keys.bit_length() + CONFIG.beats) // CELLS_DRAINING)
 """Of each cell, with few keys: only so many cells may be on their way out at once."""
 

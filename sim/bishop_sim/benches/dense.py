@@ -5,6 +5,7 @@ from typing import Any
 
 import cocotb
 
+from bishop_hw import latencies
 from bishop_hw.gateware.cores.dense import DenseCore
 from bishop_sim.benches.bench import CONFIG, TIMED, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Product
@@ -16,7 +17,7 @@ from bishop_sim.benches.products import (
     check_skipping,
 )
 
-LATENCY = 10 + CONFIG.dense_lanes.bit_length()
+LATENCY = latencies.DENSE_CORE + CONFIG.dense_lanes.bit_length()
 
 
 def cycle_bounds(passes: Sequence[Integers]) -> tuple[int, int]:

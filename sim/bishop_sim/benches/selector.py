@@ -5,7 +5,7 @@ from typing import Any
 import cocotb
 import numpy as np
 
-from bishop_hw import numbers
+from bishop_hw import latencies, numbers
 from bishop_hw.gateware.selector.core import TokenSelector
 from bishop_hw.isa import Opcode
 from bishop_sim.benches.bench import CASES, CONFIG, Bench, Traffic, named
@@ -47,8 +47,12 @@ async def scores(dut: Any, case: Selection, traffic: Traffic) -> None:
     found = await _run(bench, Opcode.SCORE, cells, tokens, **ports)
     assert_same(found[:, 0, 0], case.scores, "token")
 
-    summing, dividing = chunks * groups * CONFIG.channels, steps * (numbers.UNCERTAINTY_BITS + 1)
-    each = max(summing + 5 * chunks, dividing + summing // chunks * (chunks > 1), 18 + CONFIG.beats)
+    summing, dividing = chunks * groups * CONFIG.channels, steps * latencies.SCORE_STEP
+    each = max(
+        summing + 5 * chunks,
+        dividing + summing // chunks * (chunks > 1),
+        latencies.SCORE_TOKEN + CONFIG.beats,
+    )
     bench.assert_cycles(tokens * max(summing, dividing), (tokens + 1) * each + SCORING_LATENCY)
 
 

@@ -6,13 +6,12 @@ from typing import Any
 import cocotb
 import numpy as np
 
-from bishop_hw import isa
+from bishop_hw import isa, latencies
 from bishop_hw.gateware.cores.stratifier import Stratifier
 from bishop_sim.benches.bench import CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Product, assert_same
 from bishop_sim.benches.products import PRODUCTS, bundle_words, scattered_blocks, tiles_of
 
-LATENCY = 2
 QUARTERS = 1 << isa.THRESHOLD_FRACTION_BITS
 ALL_SPARSE = CONFIG.rows * QUARTERS
 
@@ -24,7 +23,7 @@ async def check_split(bench: Bench, spikes: Integers, threshold: int) -> None:
     words = bundle_words(tiles, blocks)
     await bench.cycle(threshold=threshold)
     received = await bench.exchange(words, expect=len(words))
-    bench.assert_cycles(len(words) + LATENCY, len(words) + LATENCY)
+    bench.assert_cycles(len(words) + latencies.STRATIFIER, len(words) + latencies.STRATIFIER)
 
     limits = (threshold + np.array(blocks) % QUARTERS) / QUARTERS
     heavy = tiles.sum(3, keepdims=True) > limits[:, None, None]

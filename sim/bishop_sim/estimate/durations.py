@@ -4,24 +4,19 @@ from collections.abc import Mapping
 from math import ceil
 from typing import NamedTuple
 
-from bishop_hw import isa, layouts, numbers
+from bishop_hw import isa, latencies, layouts
 from bishop_hw.bus import MAX_BURST
 from bishop_hw.config import Config
-from bishop_hw.gateware.generator.neurons import CYCLES_PER_STEP
-from bishop_hw.gateware.lib.logic import tree_depth
-from bishop_hw.gateware.memory.port import BURSTS_IN_FLIGHT
 from bishop_hw.isa import Buffer, Opcode
 from bishop_sim.estimate.memory import Memory
 from bishop_sw.compiler.program import LayerInfo
 
-# The pipelines' latencies, from the gateware's docstrings and from simulation.
-_ISSUE = 3
-_SCANNER = 8
-_CORES = 11
+_ISSUE = latencies.ISSUE + latencies.DECODE
+_PORT = latencies.GUARD + latencies.QUEUE + 2  # and the cycles that it takes to ask
+# These differ with the data and with the core that ends last, so they are fitted to simulation.
+_CORES = latencies.STRATIFIER + latencies.DENSE_CORE - 1
 _ATTENTION = 3
-_SCORER = 55
-_PORT = 6
-_CYCLES_PER_BURST = 3
+_SCORER = latencies.SCORER + 14
 _RANKED_BITS = 14
 """About how many bits of the cut it takes to part the kept tokens from the rest."""
 
@@ -49,7 +44,7 @@ def move(transfer: isa.Move, config: Config, memory: Memory) -> Move:
     runs = transfer.rows * transfer.planes
     burst = transfer.run_words / ceil(transfer.run_words / MAX_BURST)
     round_trip = memory.latency + _PORT + burst
-    rate = min(1, burst / _CYCLES_PER_BURST, BURSTS_IN_FLIGHT * burst / round_trip)
+    rate = min(1, burst / latencies.GUARD, latencies.BURSTS_IN_FLIGHT * burst / round_trip)
     pieces = layouts.word_bytes(config, transfer.buffer) / config.bus_bytes / (1 + transfer.nibbles)
     delay = _ISSUE + _PORT + memory.latency + 3
     return Move(delay, runs * transfer.run_words, rate, transfer.buffer, pieces)
@@ -65,7 +60,7 @@ def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
     reads = scan.groups * scan.rows * scan.columns * scan.chunks * scan.planes
     reads *= scan.words * scan.kernel_rows * scan.kernel_columns
     tiles = drain.groups * drain.rows * drain.columns * drain.chunks
-    generator = 11 + max(tree_depth(config.steps), 2) + CYCLES_PER_STEP * config.steps
+    generator = latencies.generator(config)
 
     def through_generator(cycles: float, latency: float) -> float:
         """A token's next chunk waits for its membranes."""
@@ -92,14 +87,14 @@ def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
             cycles = reads + 2
         case isa.Score(chunks=chunks, class_groups=groups, logit_steps=last_steps):
             steps = (chunks - 1) * config.steps + last_steps
-            dividing = max(steps * (numbers.UNCERTAINTY_BITS + 1), 18)
+            dividing = max(steps * latencies.SCORE_STEP, latencies.SCORE_TOKEN)
             token = max(chunks * groups * config.channels, dividing)
             cycles = through_generator(tiles * token, _SCORER)
         case isa.Rank():
-            cycles = reads * config.beats + _RANKED_BITS * (reads + 6)
+            cycles = reads * config.beats + _RANKED_BITS * (reads + latencies.RANK_BIT + 1)
         case _:
             cycles = through_generator(reads * config.beats, 0)
-    cycles += _ISSUE + _SCANNER
+    cycles += _ISSUE + latencies.SCANNER + 1  # a register stands before the spike generator
 
     results = 0 if drain.suspend else tiles * (1 if drain.one_token else drain.tokens) / cycles
     from_stream = opcode in (Opcode.POOL, *isa.SELECTOR_OPCODES)

@@ -13,8 +13,8 @@ from math import inf
 from bishop_hw import isa
 from bishop_hw.bus import MAX_BURST
 from bishop_hw.errors import InputError
-from bishop_hw.gateware.memory.port import BURSTS_IN_FLIGHT
 from bishop_hw.isa import Engine
+from bishop_hw.latencies import BURSTS_IN_FLIGHT
 from bishop_sim.estimate import durations
 from bishop_sim.estimate.durations import Move, Work
 from bishop_sim.estimate.memory import Memory

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bishop_hw import isa, layouts, numbers
+from bishop_hw import isa, latencies, layouts
 from bishop_hw.config import Config
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.inputs import InputLayout
@@ -69,7 +69,7 @@ def tune(network: Network, config: Config, tuning: Tuning) -> dict[Layer, Activi
                 queries, keys = (_kept_share(layer, config, inputs, which) for which in (0, 1))
                 activity[layer] = Activity(kept_queries=queries, kept_keys=keys)
         elif isinstance(layer, Scoring):
-            dividing = config.steps * (numbers.UNCERTAINTY_BITS + 1)
+            dividing = config.steps * latencies.SCORE_STEP
             layer.cycles_per_tile = source.chunks * max(source.groups * config.channels, dividing)
         elif isinstance(layer, Gathering):
             layer.cycles_per_tile = config.beats * source.height * source.width / layer.output.width

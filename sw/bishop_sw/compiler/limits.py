@@ -9,7 +9,7 @@ from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.errors import InputError
-from bishop_hw.gateware.lib.logic import tree_depth
+from bishop_hw.latencies import tree_depth
 from bishop_sw.compiler.tensors import ceil_div
 from bishop_sw.graph import nodes
 from bishop_sw.graph.check import Scaled, check, sum_bounds

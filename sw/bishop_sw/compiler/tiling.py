@@ -10,7 +10,7 @@ from enum import Enum
 from itertools import product
 from typing import NamedTuple
 
-from bishop_hw import isa, layouts
+from bishop_hw import isa, latencies, layouts
 from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer, Engine
@@ -19,9 +19,8 @@ from bishop_sw.compiler.slicing import Slicing
 from bishop_sw.compiler.tensors import Tensor, ceil_div
 
 COMPUTE_OVERHEAD = 70
-"""Cycles in which the pipeline fills and empties, for each instruction."""
+"""What the search charges for an instruction, in cycles. Like the next three, it is fitted."""
 TRANSFER_OVERHEAD = 15
-RUN_OVERHEAD = 3
 BUS_EFFICIENCY = 0.8
 CONTENTION = 0.25
 """The share of the shorter of compute and transfer that fails to hide behind the longer."""
@@ -239,7 +238,7 @@ class _Cost:
         if extent.columns < tensor.width:
             bursts *= extent.rows
         cycles = (
-            self.transfer_cycles(cells * tensor.cell_bytes(self.config)) + bursts * RUN_OVERHEAD
+            self.transfer_cycles(cells * tensor.cell_bytes(self.config)) + bursts * latencies.GUARD
         )
         self.traffic += runs * cycles
         self.exposed += cycles

@@ -41,7 +41,8 @@ class AttentionCore(wiring.Component):
 
     Scoring (AND and count) overlaps mixing (select and add), and each takes one word of a key
     group a cycle, while `working`. A dropped query costs only its cells of zeros. A query's first
-    beat follows its last word by its scoring, and as many cycles as key groups, plus 16 or so.
+    beat follows its last word by its scoring, a cycle for each key group,
+    `latencies.ATTENTION_CORE` and log2(`attention_keys`).
     """
 
     opcode: Signal
@@ -51,8 +52,8 @@ class AttentionCore(wiring.Component):
     threshold: Signal
     bundle_tokens: Signal
     bundle_steps: Signal
-    i: Any
-    o: Any
+    i: stream.Interface
+    o: stream.Interface
     busy: Signal
     working: Signal
 
@@ -74,7 +75,7 @@ class AttentionCore(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
         m.submodules.pruner = pruner = RowPruner(config)
@@ -96,7 +97,8 @@ class AttentionCore(wiring.Component):
             verdicts.i.valid.eq(ends_query),
             verdicts.i.p.eq(row.kept),
         ]
-        stores = HeadStore(m, config, self._query_bits, self, taken, row)
+        word = self.i.p
+        stores = HeadStore(m, config, self._query_bits, self.start, self.opcode, word, taken, row)
 
         scores = data.ArrayLayout(
             data.ArrayLayout(config.score_bits, config.steps), config.attention_keys
@@ -112,18 +114,19 @@ class AttentionCore(wiring.Component):
         """Write each query's scores to its slot of `ram`. Returns when it steps, and has ended."""
         config, ends_query = self._config, Signal()
         step = pending(m, QUERIES_AHEAD, add=stores.query_stored, remove=ends_query, name="queries")
-        limits = [stores.key_groups, self.chunks, self.slices]
+        limits = {"groups": stores.key_groups, "chunks": self.chunks, "slices": self.slices}
         loops = LoopNest(m, limits, start=self.start, step=step, name="score")
-        m.d.comb += ends_query.eq(step & loops.ends(0))
+        m.d.comb += ends_query.eq(step & loops.ends("groups"))
 
         source = Signal(range(QUERIES_AHEAD))
         m.d.sync += source.eq(source + ends_query)
-        query = stores.query(source, loops.sweep(1, 0, 0, self._query_bits, "query_word"))
-        keys = stores.group(Opcode.KEYS, loops.sweep(0, 0, 0, self._address_bits, "key_address"))
-        absent = delayed(m, masked(loops.last[0], ~stores.last_keys), RAM_LATENCY, "absent")
+        query = stores.query(source, loops.sweep("chunks", 0, 0, self._query_bits, "query_word"))
+        key_address = loops.sweep("groups", 0, 0, self._address_bits, "key_address")
+        keys = stores.group(Opcode.KEYS, key_address)
+        absent = delayed(m, masked(loops.last["groups"], ~stores.last_keys), RAM_LATENCY, "absent")
         counted = RAM_LATENCY + 1
         adding = delayed_strobe(m, step, counted, "adding")
-        restart = delayed(m, loops.first[2], counted, "restart")
+        restart = delayed(m, loops.first["slices"], counted, "restart")
         totals = []
         for number, key in enumerate(keys):
             for time in range(config.steps):
@@ -138,7 +141,7 @@ class AttentionCore(wiring.Component):
                     m.d.sync += total.eq(masked(~restart, total) + matches)
                 totals.append(total)
 
-        write = delayed_strobe(m, step & loops.ends(2), counted + 1, "write_score")
+        write = delayed_strobe(m, step & loops.ends("slices"), counted + 1, "write_score")
         finished = delayed_strobe(m, ends_query, counted + 1, "query_scored")
         index, slot = Signal(self._index_bits), Signal(range(QUERIES_AHEAD))
         m.d.sync += [index.eq(masked(~finished, index + write)), slot.eq(slot + finished)]
@@ -170,23 +173,25 @@ class AttentionCore(wiring.Component):
         wiring.connect(m, drain.o, wiring.flipped(self.o))
 
         step, slot = Signal(), Signal(range(QUERIES_AHEAD))
-        limits = [self.slices, self.chunks, stores.key_groups]
-        loops = LoopNest(m, limits, start=self.start, step=step, name="mix", cut=Cat(0, 0, ~kept))
+        limits = {"slices": self.slices, "chunks": self.chunks, "groups": stores.key_groups}
+        loops = LoopNest(m, limits, start=self.start, step=step, name="mix", cut=~kept)
         m.d.comb += [
-            step.eq(verdicts.valid & (scored | ~kept) & (drain.ready | ~loops.ends(2))),
-            drain.close.eq(step & loops.ends(2)),
-            verdicts.ready.eq(step & loops.ends(0)),
+            step.eq(verdicts.valid & (scored | ~kept) & (drain.ready | ~loops.ends("groups"))),
+            drain.close.eq(step & loops.ends("groups")),
+            verdicts.ready.eq(step & loops.ends("slices")),
             mixed.eq(verdicts.ready & kept),
         ]
         m.d.sync += slot.eq(slot + mixed)
 
-        def address(strides: dict[int, Any], bits: int, name: str) -> Any:
+        def address(bits: int, name: str, **strides: Any) -> Any:
             parts = [loops.ramp(n, 0, by, bits, f"{name}_{n}") for n, by in strides.items()]
             return registered(m, sum(parts[1:], parts[0])[:bits], name)
 
         chunks, slices = (registered(m, last + 1, "size") for last in (self.chunks, self.slices))
-        index = address({1: 1, 2: chunks}, self._index_bits, "score_index")
-        place = address({0: 1, 1: slices, 2: stores.width}, self._address_bits, "value_address")
+        index = address(self._index_bits, "score_index", chunks=1, groups=chunks)
+        place = address(
+            self._address_bits, "value_address", slices=1, chunks=slices, groups=stores.width
+        )
         values = stores.group(Opcode.VALUES, place)
         port = ram.read_port()
         m.d.comb += port.addr.eq(Cat(index, registered(m, slot, "score_slot")))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
 
 from bishop_hw.config import Config
 from bishop_hw.gateware.lib.logic import delayed_strobe, masked, registered, wire
@@ -15,7 +15,7 @@ from bishop_hw.isa import Opcode
 class HeadStore:
     """The RAMs of keys, values and queries. Each token is written, and stays if it was kept.
 
-    A word of `core.i` goes where `core.opcode` says in each cycle that it is `taken`, less the
+    From `start`, `word` goes where `opcode` says in each cycle that it is `taken`, less the
     steps that `row`, the pruner's verdict, drops. It can be read 2 cycles later.
 
     `key_groups` is the last group of keys, `last_keys` says which of its keys exist, and `width`
@@ -23,14 +23,22 @@ class HeadStore:
     """
 
     def __init__(
-        self, m: Module, config: Config, query_bits: int, core: Any, taken: Any, row: Any
+        self,
+        m: Module,
+        config: Config,
+        query_bits: int,
+        start: Value,
+        opcode: Value,
+        word: Any,
+        taken: Value,
+        row: Any,
     ) -> None:
         self._m, self._config, banks = m, config, config.attention_keys
-        by_step = (masked(row.steps[t], bit) for bits in core.i.p for t, bit in enumerate(bits))
+        by_step = (masked(row.steps[t], bit) for bits in word for t, bit in enumerate(bits))
         self._word = registered(m, Cat(by_step), "word")
         self._writes = {
-            opcode: delayed_strobe(m, taken & (core.opcode == opcode), 1, f"write_{opcode.name}")
-            for opcode in (Opcode.KEYS, Opcode.VALUES, Opcode.ATTEND)
+            kind: delayed_strobe(m, taken & (opcode == kind), 1, f"write_{kind.name}")
+            for kind in (Opcode.KEYS, Opcode.VALUES, Opcode.ATTEND)
         }
         write = delayed_strobe(m, taken, 1, "write")
         ends_token = delayed_strobe(m, taken & row.last, 1, "ends_token")
@@ -45,7 +53,7 @@ class HeadStore:
         self._bank = Signal(range(banks), name="bank")
         self._address = Signal(range(config.attention_words // banks), name="address")
         origin, group = Signal.like(self._address), Signal(range(config.max_keys // banks))
-        with m.If(core.start):
+        with m.If(start):
             m.d.sync += Cat(self._bank, group, self._address, origin).eq(0)
         with m.Elif(write):
             ends_group = wire(m, keeps & self._bank.all(), "ends_group")
@@ -57,7 +65,7 @@ class HeadStore:
                 m.d.sync += origin.eq(self._address + 1)
 
         self.key_groups, self.last_keys = Signal.like(group), Signal(banks)
-        with m.If(core.start & (core.opcode == Opcode.KEYS)):
+        with m.If(start & (opcode == Opcode.KEYS)):
             m.d.sync += [self.key_groups.eq(0), self.last_keys.eq(0)]
         with m.Elif(keeps & self._writes[Opcode.KEYS]):
             filled = Cat(C(1), (self._bank >= bank for bank in range(1, banks)))

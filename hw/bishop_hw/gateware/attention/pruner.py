@@ -20,7 +20,7 @@ from bishop_hw.gateware.lib.logic import (
 )
 from bishop_hw.gateware.lib.loops import LoopNest
 from bishop_hw.gateware.lib.ram import make_ram, write_ram
-from bishop_hw.gateware.lib.streams import spike_word
+from bishop_hw.gateware.lib.streams import Lanes, spike_word
 
 
 def head_ports(config: Config) -> dict[str, Any]:
@@ -55,9 +55,9 @@ class RowPruner(wiring.Component):
     bundle_tokens: Signal
     bundle_steps: Signal
     valid: Signal
-    word: Any
+    word: Lanes
     busy: Signal
-    o: Any
+    o: stream.Interface
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -73,7 +73,7 @@ class RowPruner(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
         m.submodules.marks = marks = make_ram(config.steps, config.max_keys)
@@ -91,26 +91,26 @@ class RowPruner(wiring.Component):
     ) -> None:
         config = self._config
         part = Signal(range(config.steps))
-        limits = [self.slices, last_token, last_chunk]
+        limits = {"slices": self.slices, "tokens": last_token, "chunks": last_chunk}
         loops = LoopNest(m, limits, start=self.start, step=self.valid, name="mark")
         with m.If(self.start):
             m.d.sync += part.eq(0)
-        with m.Elif(self.valid & loops.ends(0)):
+        with m.Elif(self.valid & loops.ends("slices")):
             m.d.sync += part.eq((part | last_step) + 1)
         steps = Cat((C(step) & ~last_step) == part for step in range(config.steps))
         steps = wire(m, steps, "steps")
 
         active = Signal(config.channels, reset_less=True)
-        fresh = loops.first[1:].all()
+        fresh = loops.begins("tokens")
         with m.If(self.valid):
             spiking = Cat((channel & steps).any() for channel in self.word)
             m.d.sync += active.eq(masked(~fresh, active) | spiking)
 
-        counting = delayed_strobe(m, self.valid & loops.ends(1), 1, "counting")
+        counting = delayed_strobe(m, self.valid & loops.ends("tokens"), 1, "counting")
         adding = delayed_strobe(m, counting, 1, "adding")
         number = registered(m, count_ones(m, active, "bundles"), "bundles")
         total = Signal(config.score_bits, reset_less=True)
-        restart, whole = delayed(m, Cat(loops.first[0], loops.last[0]), 2, "slice")
+        restart, whole = delayed(m, Cat(loops.first["slices"], loops.last["slices"]), 2, "slice")
         with m.If(adding):
             m.d.sync += total.eq(masked(~restart, total) + number)
 
@@ -128,21 +128,23 @@ class RowPruner(wiring.Component):
     def _replay(self, m: Module, marks: Any, last_token: Any, last_chunk: Any) -> None:
         o, step = self.o, Signal()
         m.d.comb += step.eq(o.ready | ~o.valid)
-        loops = LoopNest(m, [self.chunks, self.slices], start=self.start, step=step, name="replay")
-        chunk = loops.ramp(0, 0, 1, len(last_chunk), "chunk")
+        limits = {"chunks": self.chunks, "slices": self.slices}
+        loops = LoopNest(m, limits, start=self.start, step=step, name="replay")
+        chunk = loops.ramp("chunks", 0, 1, len(last_chunk), "chunk")
         token = Signal(len(last_token), reset_less=True)
         address, row = (Signal(range(self._config.max_keys), name=n) for n in ("address", "row"))
         with m.If(self.start):
             m.d.sync += [token.eq(0), address.eq(0), row.eq(0)]
-        with m.Elif(step & loops.ends(0)):
+        with m.Elif(step & loops.ends("chunks")):
             following = Mux((token | ~last_token).all(), address + 1, row)
             m.d.sync += [token.eq(token + 1), address.eq(following), row.eq(following)]
-        with m.Elif(step & loops.ends(1) & (chunk | ~last_chunk).all()):
+        with m.Elif(step & loops.ends("slices") & (chunk | ~last_chunk).all()):
             m.d.sync += address.eq(address + 1)
 
         port, read = marks.read_port(), Signal()
         m.d.comb += [port.addr.eq(address), port.en.eq(step)]
-        first, last = registered(m, Cat(loops.first.all(), loops.ends(0)), "ends", enable=step)
+        ends = Cat(loops.begins("chunks"), loops.ends("chunks"))
+        first, last = registered(m, ends, "ends", enable=step)
         steps = wire(m, Mux(self.threshold == 0, (1 << len(port.data)) - 1, port.data), "staying")
         with m.If(step):
             m.d.sync += [read.eq(1), o.valid.eq(read), o.p.steps.eq(steps), o.p.last.eq(last)]

@@ -5,7 +5,7 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 
-from bishop_hw import isa
+from bishop_hw import isa, latencies
 from bishop_hw.config import Config
 from bishop_hw.encoding import view
 from bishop_hw.gateware.attention.core import AttentionCore
@@ -40,7 +40,7 @@ class ComputeEngine:
         self._convolving = registered(m, opcode == Opcode.CONVOLVE, "convolving")
         pooling = registered(m, opcode.matches(Opcode.POOL, *isa.SELECTOR_OPCODES), "pooling")
         storing = registered(m, opcode.matches(*_FILL_ONLY), "storing")
-        self._start = delayed_strobe(m, start, 1, "compute_start")
+        self._start = delayed_strobe(m, start, latencies.DECODE, "compute_start")
 
         m.submodules.scanner = self.scanner = scanner = Scanner(config)
         m.submodules.generator = self.generator = generator = SpikeGenerator(config)

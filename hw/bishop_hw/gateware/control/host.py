@@ -7,9 +7,10 @@ from amaranth import C, Cat, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw.bus import RegisterBus
+from bishop_hw.bus import RegisterBus, RegisterInterface
 from bishop_hw.config import Config
 from bishop_hw.gateware.lib.logic import registered, select
+from bishop_hw.gateware.lib.streams import Lanes
 from bishop_hw.gateware.memory.transfer import offset_bits
 from bishop_hw.isa import Engine
 from bishop_hw.registers import IDENTITY, Counter, Register
@@ -34,7 +35,7 @@ class Control(wiring.Component):
     port is `quiet`. `counters` add up `events`, 2 cycles late.
     """
 
-    registers: Any
+    registers: RegisterInterface
     running: Signal
     stop: Signal
     base: Signal
@@ -43,8 +44,8 @@ class Control(wiring.Component):
     ended: Signal
     faults: Signal
     quiet: Signal
-    events: Any
-    counters: Any
+    events: data.View
+    counters: Lanes
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -64,7 +65,7 @@ class Control(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         bus = self.registers
         busy, done, faults = Signal(), Signal(), Signal.like(self.faults)

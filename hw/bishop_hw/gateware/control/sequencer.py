@@ -1,7 +1,6 @@
 """Instruction fetch and issue."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
@@ -26,12 +25,12 @@ class Sequencer(wiring.Component):
     the engine lacks, with `illegal`. While the engine is free, `starved` says that no instruction
     is here, and `waits` for which engines the next one waits.
 
-    `start` follows `done` by 2 cycles.
+    `start` follows `done` by `latencies.ISSUE`.
     """
 
     entry: Signal
-    bursts: Any
-    words: Any
+    bursts: stream.Interface
+    words: stream.Interface
     finished: Sequence[Signal]
     instruction: Signal
     start: Signal
@@ -59,7 +58,7 @@ class Sequencer(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config, engine = self._config, self._engine
         length = isa.INSTRUCTION_BYTES[engine] // config.bus_bytes

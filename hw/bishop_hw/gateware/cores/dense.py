@@ -1,13 +1,10 @@
 """The dense core."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Signal, signed
 from amaranth.lib import wiring
 
 from bishop_hw import numbers
-from bishop_hw.config import Config
-from bishop_hw.gateware.cores.lanes import core_ports, deal, read_weights
+from bishop_hw.gateware.cores.lanes import ProductCore, deal, read_weights
 from bishop_hw.gateware.lib.logic import count_ones, delayed_strobe, masked
 from bishop_hw.gateware.lib.streams import fired
 from bishop_hw.gateware.lib.tile import MaskedRow, TileDrain
@@ -16,31 +13,19 @@ TILES_AHEAD = 8
 """The sparse core finishes a pass later than this one, which must not have to wait for it."""
 
 
-class DenseCore(wiring.Component):
+class DenseCore(ProductCore):
     """An output-stationary array of `rows` x `channels` accumulators.
 
     Each of `dense_lanes` lanes takes one active bundle of `i` a cycle, reads its row of weights
     once, and adds it to every row of the tile in which the bundle has a spike. Empty bundles cost
     nothing. After a `last` word the pass's sums leave on `o`, token by token, while the next runs.
 
-    `weights` fills the core's buffer; feature `f` of block `b` is row `b * channels + f`. `spikes`
-    counts the spikes that were added, and `blocked` says that a pass waits for `o`.
-
     A pass takes as many cycles as its busiest lane has bundles, and `tokens * beats` at least.
-    Its first beat follows its last word by 9 + log2(dense_lanes) cycles or more.
+    Its first beat follows its last word by `latencies.DENSE_CORE` + log2(`dense_lanes`), and by
+    the bundles that its busiest lane has queued before the last.
     """
 
-    weights: Any
-    i: Any
-    o: Any
-    spikes: Signal
-    blocked: Signal
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        super().__init__(core_ports(config))
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
         lanes = deal(m, config, self.i, config.dense_lanes, item_bits=config.rows)

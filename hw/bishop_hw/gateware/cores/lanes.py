@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from bishop_hw import numbers
 from bishop_hw.config import Config
 from bishop_hw.gateware.lib.logic import registered, select, tree_depth, wire
-from bishop_hw.gateware.lib.ram import WritePort, make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.ram import RamWrites, WritePort, make_ram, read_ram, write_ram
 from bishop_hw.gateware.lib.streams import Queue, beat, bundle_word, fired
 
 LANE_DEPTH = 16
@@ -21,14 +21,29 @@ def weight_row(config: Config) -> data.ArrayLayout:
     return data.ArrayLayout(signed(numbers.WEIGHT_BITS), config.channels)
 
 
-def core_ports(config: Config) -> dict[str, wiring.Member]:
-    return {
-        "weights": In(WritePort(weight_row(config), config.weight_blocks * config.channels)),
-        "i": In(stream.Signature(bundle_word(config))),
-        "o": Out(stream.Signature(beat(config, config.core_bits))),
-        "spikes": Out(range(config.channels * config.rows + 1)),
-        "blocked": Out(1),
-    }
+class ProductCore(wiring.Component):
+    """The ports of the dense and sparse cores: bundles come on `i`, and sums leave on `o`.
+
+    `weights` fills the core's buffer; feature `f` of block `b` is row `b * channels + f`. `spikes`
+    counts the spikes that were added, and `blocked` says that a pass waits for `o`.
+    """
+
+    weights: RamWrites
+    i: stream.Interface
+    o: stream.Interface
+    spikes: Signal
+    blocked: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        ports = {
+            "weights": In(WritePort(weight_row(config), config.weight_blocks * config.channels)),
+            "i": In(stream.Signature(bundle_word(config))),
+            "o": Out(stream.Signature(beat(config, config.core_bits))),
+            "spikes": Out(range(config.channels * config.rows + 1)),
+            "blocked": Out(1),
+        }
+        super().__init__(ports)
 
 
 class Picker(wiring.Component):
@@ -40,8 +55,8 @@ class Picker(wiring.Component):
     Latency 3; an item a cycle, with no gap between entries. Empty entries cost nothing.
     """
 
-    i: Any
-    o: Any
+    i: stream.Interface
+    o: stream.Interface
 
     def __init__(self, *, item_bits: int, count: int, blocks: int) -> None:
         tags = {"block": range(blocks), "last": 1}
@@ -49,7 +64,7 @@ class Picker(wiring.Component):
         item = data.StructLayout({"value": item_bits, "index": range(count), **tags})
         super().__init__({"i": In(stream.Signature(entry)), "o": Out(stream.Signature(item))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.queue = queue = Queue(self.i.p.shape(), LANE_DEPTH)
         m.d.comb += [

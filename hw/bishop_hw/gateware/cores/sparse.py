@@ -7,7 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.config import Config
-from bishop_hw.gateware.cores.lanes import bank_depth, core_ports, deal, read_weights
+from bishop_hw.gateware.cores.lanes import ProductCore, bank_depth, deal, read_weights
 from bishop_hw.gateware.lib.logic import (
     count_ones,
     delayed,
@@ -41,7 +41,7 @@ class Buckets(wiring.Component):
     fill_half: Signal
     open: Signal
     open_row: Signal
-    position: Any
+    position: data.View
     active: Signal
     final: Signal
     entry: Signal
@@ -69,7 +69,7 @@ class Buckets(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.ram = ram = make_ram(self.entry.shape(), 1 << self.place.size)
         counts = [Signal(range(self._size + 1), name=f"count_{row}") for row in range(self._rows)]
@@ -97,7 +97,7 @@ class Buckets(wiring.Component):
         return m
 
 
-class SparseCore(wiring.Component):
+class SparseCore(ProductCore):
     """Spends cycles on spikes alone: one adder tree, without masks by row, serves each row in turn.
 
     Each of `sparse_lanes` lanes owns a weight bank, and sorts its spikes of a pass by row. Then,
@@ -108,17 +108,7 @@ class SparseCore(wiring.Component):
     cycle for each spike of a lane, and overlaps the pass before.
     """
 
-    weights: Any
-    i: Any
-    o: Any
-    spikes: Signal
-    blocked: Signal
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        super().__init__(core_ports(config))
-
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
         buckets = [Buckets(config) for _ in range(config.sparse_lanes)]

@@ -1,7 +1,5 @@
 """The stratifier."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -22,13 +20,13 @@ class Stratifier(wiring.Component):
     finely than whole spikes can. It runs from 0 (all dense) to 4 x `rows` (all sparse). Where the
     config omits a core, the other gets everything.
 
-    Latency 2; `channels` bundles a cycle.
+    The latency is `latencies.STRATIFIER`; `channels` bundles a cycle.
     """
 
     threshold: Signal
-    i: Any
-    dense: Any
-    sparse: Any
+    i: stream.Interface
+    dense: stream.Interface
+    sparse: stream.Interface
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -42,7 +40,7 @@ class Stratifier(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
         if not (config.dense_lanes and config.sparse_lanes):

@@ -6,11 +6,12 @@ from amaranth import C, Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw import isa
+from bishop_hw import isa, latencies
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
-from bishop_hw.gateware.generator.merger import Merger, Scaler, pass_bits
+from bishop_hw.gateware.generator.merger import Merger, pass_bits
 from bishop_hw.gateware.generator.neurons import NeuronArray
+from bishop_hw.gateware.generator.scaler import Scaler
 from bishop_hw.gateware.lib.logic import (
     delayed,
     delayed_strobe,
@@ -20,11 +21,16 @@ from bishop_hw.gateware.lib.logic import (
     tree_depth,
 )
 from bishop_hw.gateware.lib.loops import LoopNest
-from bishop_hw.gateware.lib.ram import RAM_LATENCY, WritePort, make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.ram import (
+    RAM_LATENCY,
+    RamWrites,
+    WritePort,
+    make_ram,
+    read_ram,
+    write_ram,
+)
 from bishop_hw.gateware.lib.streams import beat, fired
-from bishop_hw.gateware.memory.buffers import READ_LATENCY, ReadPort
-
-GROUP, ROW, COLUMN, CHUNK, PLANE, PART, TOKEN, BEAT = range(8)
+from bishop_hw.gateware.memory.buffers import BufferReads, ReadPort
 
 
 def scale_word(config: Config) -> data.ArrayLayout:
@@ -53,17 +59,17 @@ class SpikeGenerator(wiring.Component):
     and `spikes`. `scales` fills its buffer of multipliers and biases.
 
     A beat a cycle; nothing after `i` ever stalls. A token's next time chunk waits until its
-    membranes are back. Latency 13 + 3 x `steps` or so.
+    membranes are back. The latency is `latencies.generator`.
     """
 
-    drain: Any
+    drain: data.View
     start: Signal
     done: Signal
-    i: Any
-    scales: Any
-    residual: Any
-    stream: Any
-    spikes: Any
+    i: stream.Interface
+    scales: RamWrites
+    residual: BufferReads
+    stream: RamWrites
+    spikes: RamWrites
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -80,7 +86,7 @@ class SpikeGenerator(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config, drain = self._config, self.drain
         m.submodules.merger = merger = Merger(config)
@@ -88,22 +94,23 @@ class SpikeGenerator(wiring.Component):
         m.submodules.neurons = neurons = NeuronArray(config)
         # The cycle, counted from a beat's arrival, in which it enters each part.
         merging = 1
-        scaling = merging + merger.latency
-        firing = scaling + Scaler.LATENCY
-        packing = firing + neurons.latency
+        scaling = merging + latencies.merger(config)
+        firing = scaling + latencies.SCALER
+        packing = firing + latencies.neurons(config)
 
         step = fired(self.i)
         tokens = drain.tokens[: tree_depth(config.tokens)]
-        tiles = [drain.groups, drain.rows, drain.columns, drain.chunks]
-        passes = [drain.planes, drain.parts, tokens, C(config.beats - 1)]
-        loops = LoopNest(m, tiles + passes, start=self.start, step=step, name="loop")
-        token = loops.ramp(TOKEN, 0, 1, len(tokens), "token")
-        part = loops.ramp(BEAT, 0, 1, range(config.beats), "beat")
+        outer = ("groups", "rows", "columns", "chunks", "planes", "parts")
+        limits = {loop: drain[loop] for loop in outer}
+        limits |= {"tokens": tokens, "beats": C(config.beats - 1)}
+        loops = LoopNest(m, limits, start=self.start, step=step, name="loop")
+        token = loops.ramp("tokens", 0, 1, len(tokens), "token")
+        part = loops.ramp("beats", 0, 1, range(config.beats), "beat")
         slot = _Tag(m, Cat(part, token), "slot")
-        last_pass = loops.last[PLANE] & loops.last[PART] & ~drain.suspend
-        exists = ~(loops.last[COLUMN] | drain.one_token) | (token <= drain.last_tokens)
+        last_pass = loops.last["planes"] & loops.last["parts"] & ~drain.suspend
+        exists = ~(loops.last["columns"] | drain.one_token) | (token <= drain.last_tokens)
         result = _Tag(m, step & last_pass & exists, "result", strobe=True)
-        last_chunk = _Tag(m, loops.last[CHUNK], "last_chunk")
+        last_chunk = _Tag(m, loops.last["chunks"], "last_chunk")
 
         def cell(path: Any, words: int, name: str) -> _Tag:
             tile = loops.follow(path, tree_depth(words), f"{name}_tile")
@@ -114,8 +121,8 @@ class SpikeGenerator(wiring.Component):
             return Cat(slot.at(cycle)[: len(part)], cell(path, cells, name).at(cycle))
 
         # Merge the passes.
-        first_pass = loops.first[PLANE] & loops.first[PART]
-        keeps_tile = loops.ends(PLANE) & (drain.resume | drain.suspend)
+        first_pass = loops.first["planes"] & loops.first["parts"]
+        keeps_tile = loops.ends("planes") & (drain.resume | drain.suspend)
         m.d.comb += [
             merger.fold.eq(drain.fold),
             merger.maximum.eq(drain.maximum),
@@ -124,9 +131,9 @@ class SpikeGenerator(wiring.Component):
         m.d.sync += [
             merger.valid.eq(step),
             merger.first.eq(first_pass & ~drain.resume),
-            merger.new_plane.eq(loops.first[PART] & (drain.new_plane | ~loops.first[PLANE])),
-            merger.negate.eq(loops.first[PLANE] & drain.signed),
-            merger.address.eq(loops.sweep(TOKEN, 0, keeps_tile, len(merger.address), "partial")),
+            merger.new_plane.eq(loops.first["parts"] & (drain.new_plane | ~loops.first["planes"])),
+            merger.negate.eq(loops.first["planes"] & drain.signed),
+            merger.address.eq(loops.sweep("tokens", 0, keeps_tile, len(merger.address), "partial")),
         ]
 
         # Scale, and add the residual.
@@ -134,9 +141,9 @@ class SpikeGenerator(wiring.Component):
         fill = self.scales
         write_ram(m, scales, enable=fill.enable, address=fill.address, data=fill.data)
         groups = range(config.scale_channels // config.channels)
-        group = loops.ramp(GROUP, drain.scale_group, ~drain.shared_scale, groups, "scale_group")
+        group = loops.ramp("groups", drain.scale_group, ~drain.shared_scale, groups, "scale_group")
         scale_address = delayed(m, Cat(part, group), scaling - RAM_LATENCY, "scale_address")
-        reading = scaling + Scaler.RESIDUAL_CYCLE - READ_LATENCY - 1
+        reading = scaling + Scaler.RESIDUAL_CYCLE - latencies.BUFFER_READ - 1
         residual = masked(drain.residual.enable, self.residual.data[0])
         m.d.comb += [
             scaler.i.eq(merger.o),
@@ -156,7 +163,7 @@ class SpikeGenerator(wiring.Component):
             neurons.settings.eq(drain.neurons),
             neurons.i.eq(scaler.o),
             neurons.valid.eq(result.at(firing)),
-            neurons.fresh.eq(delayed(m, loops.first[CHUNK], firing, "fresh")),
+            neurons.fresh.eq(delayed(m, loops.first["chunks"], firing, "fresh")),
             neurons.slot.eq(slot.at(firing)),
         ]
         ends_cell = result.at(packing) & slot.at(packing)[: len(part)].all()
@@ -169,13 +176,12 @@ class SpikeGenerator(wiring.Component):
         away = Signal(config.tokens)
         with m.If(ends_cell & ~last_chunk.at(packing)):
             m.d.sync += away.bit_select(slot.at(packing)[len(part) :], 1).eq(0)
-        with m.If(result.at(0) & loops.last[BEAT] & ~loops.last[CHUNK]):
+        with m.If(result.at(0) & loops.last["beats"] & ~loops.last["chunks"]):
             m.d.sync += away.bit_select(token, 1).eq(1)
-        waits = last_pass & ~loops.first[CHUNK] & select(token, list(away))
-        m.d.comb += [
-            self.i.ready.eq(loops.running & ~waits),
-            self.done.eq(delayed_strobe(m, step & loops.ends(GROUP), packing + 1, "done")),
-        ]
+        waits = last_pass & ~loops.first["chunks"] & select(token, list(away))
+        m.d.comb += self.i.ready.eq(loops.running & ~waits)
+        ending = step & loops.ends("groups")
+        m.d.comb += self.done.eq(delayed_strobe(m, ending, latencies.generator(config), "done"))
         return m
 
     def _pack(self, m: Module, spikes: Any, valid: Any, last_chunk: Any) -> None:

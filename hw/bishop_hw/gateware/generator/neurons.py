@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw import isa, numbers
+from bishop_hw import isa, latencies, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.lib.logic import (
@@ -20,9 +20,7 @@ from bishop_hw.gateware.lib.logic import (
     wire,
 )
 from bishop_hw.gateware.lib.ram import make_ram, write_ram
-from bishop_hw.gateware.lib.streams import beat
-
-CYCLES_PER_STEP = 3
+from bishop_hw.gateware.lib.streams import Lanes, beat
 
 
 class NeuronArray(wiring.Component):
@@ -30,21 +28,20 @@ class NeuronArray(wiring.Component):
 
     Each step has its own pipeline stages, so no loop limits the clock. A neuron starts from rest
     if `fresh`, else from what the last `valid` beat in the same `slot` left; that beat must have
-    come `latency` cycles or more before.
+    come `latencies.neurons` cycles or more before.
 
-    `spikes` follows `i` by `latency` cycles; a beat a cycle.
+    `spikes` follows `i` by `latencies.neurons` cycles; a beat a cycle.
     """
 
-    settings: Any
+    settings: data.View
     valid: Signal
     fresh: Signal
     slot: Signal
-    i: Any
-    spikes: Any
+    i: Lanes
+    spikes: Lanes
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.latency = 1 + CYCLES_PER_STEP * config.steps
         super().__init__(
             {
                 "settings": In(layout(isa.Neurons)),
@@ -56,7 +53,7 @@ class NeuronArray(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config, settings = self._config, self.settings
         carries = data.ArrayLayout(signed(numbers.MEMBRANE_BITS + 1), config.neuron_channels)
@@ -74,17 +71,17 @@ class NeuronArray(wiring.Component):
                     Mux(settings.one_bit, select(settings.bit, list(value)), value[0]),
                     masked(~settings.one_bit, value[1:]),
                 ).as_signed()
-                seen = delayed(m, seen, 1 + CYCLES_PER_STEP * step, f"{name}_input")
+                seen = delayed(m, seen, 1 + latencies.NEURON_STEP * step, f"{name}_input")
                 spike, carry = self._step(m, carry, seen, name)
-                wait = CYCLES_PER_STEP * (config.steps - step) - 2
+                wait = latencies.NEURON_STEP * (config.steps - step) - 2
                 m.d.comb += self.spikes[channel][step].eq(delayed(m, spike, wait, f"{name}_spike"))
             final_carries.append(carry)
 
         write_ram(
             m,
             ram,
-            enable=delayed_strobe(m, self.valid, self.latency, "write"),
-            address=delayed(m, self.slot, self.latency, "write_slot"),
+            enable=delayed_strobe(m, self.valid, latencies.neurons(config), "write"),
+            address=delayed(m, self.slot, latencies.neurons(config), "write_slot"),
             data=Cat(final_carries),
         )
         return m

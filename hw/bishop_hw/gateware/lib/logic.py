@@ -5,6 +5,8 @@ from typing import Any
 
 from amaranth import C, Cat, Module, Mux, Signal, Value
 
+from bishop_hw.latencies import tree_depth
+
 
 def registered(m: Module, value: Any, name: str, *, enable: Any = 1) -> Any:
     """`value` one cycle later, with its shape, and without a reset."""
@@ -40,10 +42,6 @@ def wire(m: Module, value: Any, name: str) -> Any:
 def masked(keep: Any, value: Any) -> Any:
     """`value` or zero, with the shape of `value`."""
     return Mux(keep, value, C(0, value.shape()))
-
-
-def tree_depth(terms: int) -> int:
-    return (terms - 1).bit_length()
 
 
 def pipelined_sum(m: Module, terms: Sequence[Any], name: str) -> Any:

@@ -1,11 +1,10 @@
 """Nested loops in hardware."""
 
 import operator
-from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
 
 from bishop_hw.gateware.lib.logic import wire
 
@@ -13,48 +12,56 @@ from bishop_hw.gateware.lib.logic import wire
 class LoopNest:
     """Counters for nested loops, outermost first, that take one iteration on each `step`.
 
-    `limits` are the last indices. `start` goes to the first iteration and sets `running`, which
-    falls after the last; further steps begin again. Every flag is a register. While its bit in
-    `cut` is high, a loop ends with the present iteration.
+    `limits` gives each loop's name and last index. `start` goes to the first iteration and sets
+    `running`, which falls after the last; further steps begin again. `first[name]` and `last[name]`
+    are registers. While `cut` is high, the innermost loop ends with the present iteration.
     """
 
     def __init__(
-        self, m: Module, limits: Sequence[Any], *, start: Any, step: Any, name: str, cut: Any = None
+        self, m: Module, limits: dict, *, start: Any, step: Any, name: str, cut: Any = None
     ) -> None:
         self._m, self._start, self._step = m, start, step
         self.running = Signal(name=f"{name}_running")
-        self.first = Signal(len(limits), name=f"{name}_first", reset_less=True)
+        self._names = list(limits)
+        self._first = Signal(len(limits), name=f"{name}_first", reset_less=True)
         at_limit = Signal(len(limits), name=f"{name}_last", reset_less=True)
-        self.last = at_limit if cut is None else wire(m, at_limit | cut, f"{name}_cut")
-        self.ordinals: list[Signal] = []
-        """Each index plus one, which is what the next `last` compares."""
+        self._last = at_limit
+        if cut is not None:
+            self._last = wire(m, at_limit | Cat(C(0, len(limits) - 1), cut), f"{name}_cut")
+        self.first = dict(zip(limits, self._first, strict=True))
+        self.last = dict(zip(limits, self._last, strict=True))
 
-        for level, limit in enumerate(limits):
-            ordinal = Signal(max(len(limit), 1), name=f"{name}_{level}", reset_less=True)
-            self.ordinals.append(ordinal)
-            first, last = self.first[level], at_limit[level]
-            with m.If(start | step & self.ends(level)):
+        for (loop, limit), first, last in zip(limits.items(), self._first, at_limit, strict=True):
+            # The index plus one, which is what the next `last` compares.
+            ordinal = Signal(max(len(limit), 1), name=f"{name}_{loop}", reset_less=True)
+            with m.If(start | step & self.ends(loop)):
                 m.d.sync += [ordinal.eq(1), first.eq(1), last.eq(limit == 0)]
-            with m.Elif(step & self.ends(level + 1)):
+            with m.Elif(step & self._ends_inside(loop)):
                 m.d.sync += [ordinal.eq(ordinal + 1), first.eq(0), last.eq(ordinal == limit)]
 
         with m.If(start):
             m.d.sync += self.running.eq(1)
-        with m.Elif(step & self.ends(0)):
+        with m.Elif(step & self._last.all()):
             m.d.sync += self.running.eq(0)
 
-    def ends(self, level: int) -> Any:
-        """Whether this is the last iteration of loop `level` and of all those inside it."""
-        return self.last[level:].all() if level < len(self.last) else C(1)
+    def begins(self, loop: str) -> Value:
+        """Whether this is the first iteration of `loop` and of all those inside it."""
+        return self._first[self._names.index(loop) :].all()
 
-    def advances(self, level: int) -> Any:
-        """Whether loop `level` is the one that the next step counts up."""
-        return self.ends(level + 1) & ~self.last[level]
+    def ends(self, loop: str) -> Value:
+        """Whether this is the last iteration of `loop` and of all those inside it."""
+        return self._last[self._names.index(loop) :].all()
+
+    def _ends_inside(self, loop: str) -> Value:
+        inside = self._last[self._names.index(loop) + 1 :]
+        return inside.all() if len(inside) else C(1)
 
     def follow(self, path: Any, bits: int, name: str) -> Signal:
         """An address that begins at `path.start` and moves by the increment of each loop."""
         m = self._m
-        advancing = wire(m, Cat(map(self.advances, range(len(path.increments)))), f"{name}_loop")
+        outer = self._names[: len(path.increments)]
+        advances = Cat(self._ends_inside(loop) & ~self.last[loop] for loop in outer)
+        advancing = wire(m, advances, f"{name}_loop")
         terms = (Mux(on, by[:bits], 0) for on, by in zip(advancing, path.increments, strict=True))
         address = Signal(bits, name=name, reset_less=True)
         with m.If(self._start):
@@ -63,18 +70,18 @@ class LoopNest:
             m.d.sync += address.eq(address + reduce(operator.or_, terms))
         return address
 
-    def ramp(self, level: int, origin: Any, stride: Any, shape: Any, name: str) -> Signal:
+    def ramp(self, loop: str, origin: Any, stride: Any, shape: Any, name: str) -> Signal:
         """`origin + index * stride` of one loop."""
         m = self._m
         value = Signal(shape, name=name, reset_less=True)
-        with m.If(self._start | self._step & self.ends(level)):
+        with m.If(self._start | self._step & self.ends(loop)):
             m.d.sync += value.eq(origin)
-        with m.Elif(self._step & self.ends(level + 1)):
+        with m.Elif(self._step & self._ends_inside(loop)):
             m.d.sync += value.eq(value + stride)
         return value
 
-    def sweep(self, level: int, origin: Any, keep: Any, bits: int, name: str) -> Signal:
-        """An address that counts every step, and goes back whenever loop `level` ends.
+    def sweep(self, loop: str, origin: Any, keep: Any, bits: int, name: str) -> Signal:
+        """An address that counts every step, and goes back whenever `loop` ends.
 
         It goes back to `origin` at first; where `keep` is high it goes on instead, from then on.
         """
@@ -84,7 +91,7 @@ class LoopNest:
         with m.If(self._start):
             m.d.sync += [address.eq(origin), mark.eq(origin)]
         with m.Elif(self._step):
-            m.d.sync += address.eq(Mux(self.ends(level) & (keep == 0), mark, address + 1))
+            m.d.sync += address.eq(Mux(self.ends(loop) & (keep == 0), mark, address + 1))
             with m.If(keep):
                 m.d.sync += mark.eq(address + 1)
         return address

@@ -1,15 +1,15 @@
 """On-chip memories: one write port, one read port, and nothing else asked of the technology."""
 
-from typing import Any
+from typing import Any, Protocol
 
-from amaranth import Module
+from amaranth import Module, Signal
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import Out
 
 from bishop_hw.gateware.lib.logic import registered
+from bishop_hw.latencies import RAM
 
-RAM_LATENCY = 2
-"""Cycles from the address of `read_ram` to its data: block RAM is slow, so a register follows."""
+RAM_LATENCY = RAM
 
 
 def make_ram(shape: Any, depth: int) -> memory.Memory:
@@ -23,6 +23,13 @@ class WritePort(wiring.Signature):
 
     def __init__(self, shape: Any, depth: int) -> None:
         super().__init__({"enable": Out(1), "address": Out(range(depth)), "data": Out(shape)})
+
+
+class RamWrites(Protocol):
+    signature: WritePort
+    enable: Signal
+    address: Signal
+    data: Any
 
 
 def write_ram(m: Module, ram: memory.Memory, *, enable: Any, address: Any, data: Any) -> None:

@@ -1,6 +1,6 @@
 """Queues, credits and the payloads that the units exchange."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from amaranth import Cat, Module, Signal, signed, unsigned
@@ -9,6 +9,10 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw.config import Config
 from bishop_hw.gateware.lib.ram import make_ram
+
+
+class Lanes(Iterable[Any], data.View):
+    """The type of a view of an array, which the stubs do not know to be iterable."""
 
 
 def spike_word(config: Config) -> data.ArrayLayout:
@@ -75,15 +79,15 @@ class Queue(wiring.Component):
     Latency 1, or 2 if `buffered`, which registers the output and suits block RAM. An item a cycle.
     """
 
-    i: Any
-    o: Any
+    i: stream.Interface
+    o: stream.Interface
 
     def __init__(self, shape: Any, depth: int, *, buffered: bool = False) -> None:
         self._depth = depth
         self._buffered = buffered
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         shape = self.i.payload.shape()
         m.submodules.ram = ram = make_ram(shape, self._depth)

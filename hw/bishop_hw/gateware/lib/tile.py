@@ -16,7 +16,7 @@ from bishop_hw.gateware.lib.logic import (
     select,
     tree_depth,
 )
-from bishop_hw.gateware.lib.streams import Queue, credit, fired
+from bishop_hw.gateware.lib.streams import Lanes, Queue, credit, fired
 
 
 def accumulate(m: Module, term: Any, restart: Any, shape: Shape, name: str) -> Signal:
@@ -35,10 +35,10 @@ class TileDrain(wiring.Component):
     The first beat is on `o` `latency` + 3 cycles after `close`; a beat a cycle.
     """
 
-    rows: Sequence[Any]
+    rows: Sequence[Lanes]
     close: Signal
     ready: Signal
-    o: Any
+    o: stream.Interface
 
     def __init__(
         self, config: Config, *, tokens: int, shape: Shape, latency: int, tiles: int
@@ -54,7 +54,7 @@ class TileDrain(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
         beats = self._tokens * config.beats
@@ -104,10 +104,10 @@ class MaskedRow(wiring.Component):
     last adder and the accumulator into a DSP block.
     """
 
-    operands: Any
-    mask: Any
+    operands: Sequence[Lanes]
+    mask: Sequence[Signal]
     close: Signal
-    sums: Any
+    sums: Lanes
 
     def __init__(
         self, *, lanes: int, outputs: int, operand: Shape, total: Shape, in_dsp: bool = False
@@ -123,7 +123,7 @@ class MaskedRow(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         restart = delayed_strobe(m, self.close, self.latency - 1, "restart")
         # Zero in reset, so that it is not a constant to be optimised away.

@@ -1,20 +1,26 @@
 """The spike and stream buffers, and who gets their ports."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from amaranth import C, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from bishop_hw import latencies
 from bishop_hw.gateware.lib.logic import delayed, delayed_strobe, registered, select, tree_depth
-from bishop_hw.gateware.lib.ram import RAM_LATENCY, WritePort, make_ram, read_ram, write_ram
-
-READ_LATENCY = RAM_LATENCY + 1
+from bishop_hw.gateware.lib.ram import (
+    RamWrites,
+    WritePort,
+    make_ram,
+    read_ram,
+    write_ram,
+)
+from bishop_hw.gateware.lib.streams import Lanes
 
 
 class ReadPort(wiring.Signature):
-    """Reads `words` consecutive words, `READ_LATENCY` cycles after `enable` meets `granted`."""
+    """Reads `words` consecutive words, `latencies.BUFFER_READ` after `enable` meets `granted`."""
 
     def __init__(self, bits: int, depth: int, words: int = 1) -> None:
         super().__init__(
@@ -27,6 +33,14 @@ class ReadPort(wiring.Signature):
         )
 
 
+class BufferReads(Protocol):
+    signature: ReadPort
+    enable: Signal
+    address: Signal
+    granted: Signal
+    data: Lanes
+
+
 class SharedBuffer(wiring.Component):
     """A RAM of `banks` interleaved banks, so that any `banks` consecutive words are one read.
 
@@ -35,9 +49,9 @@ class SharedBuffer(wiring.Component):
     cycle; a write is seen by reads from 2 cycles later.
     """
 
-    readers: Sequence[Any]
-    write: Any
-    fill: Any
+    readers: Sequence[BufferReads]
+    write: RamWrites
+    fill: RamWrites
     fill_granted: Signal
 
     def __init__(self, *, bits: int, depth: int, banks: int, readers: int) -> None:
@@ -51,7 +65,7 @@ class SharedBuffer(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         bank_bits = tree_depth(self._banks)
 
@@ -84,7 +98,7 @@ class SharedBuffer(wiring.Component):
             row = registered(m, (address + (self._banks - 1 - bank))[bank_bits:], f"row_{bank}")
             words.append(read_ram(m, ram, row, f"word_{bank}"))
 
-        rotation = delayed(m, address[:bank_bits], READ_LATENCY, "rotation")
+        rotation = delayed(m, address[:bank_bits], latencies.BUFFER_READ, "rotation")
         rotated = Signal(data.ArrayLayout(self._bits, self._banks))
         for index in range(self._banks):
             m.d.comb += rotated[index].eq(select(rotation, words[index:] + words[:index]))

@@ -7,28 +7,26 @@ from amaranth import C, Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw.bus import BURST, MAX_BURST, MemoryBus
+from bishop_hw.bus import BURST, MAX_BURST, MemoryBus, MemoryInterface
 from bishop_hw.config import Config
 from bishop_hw.gateware.lib.logic import masked, registered, tree_depth, wire
 from bishop_hw.gateware.lib.streams import Queue, credit, fired, pending
 from bishop_hw.gateware.memory.transfer import offset_bits
-
-BURSTS_IN_FLIGHT = 4
-"""Enough to cover 100 cycles of latency. More would only keep instruction fetches waiting."""
+from bishop_hw.latencies import BURSTS_IN_FLIGHT
 
 
 class Guard(wiring.Component):
     """Turns the offsets of `i` into addresses on `o`, by adding `base`.
 
     A burst that ends past `size` stays here for good, and sets `fault`. Nothing new leaves while
-    `stop` is high. Latency 3; a burst every 3 cycles.
+    `stop` is high. `latencies.GUARD` is its latency and its pace.
     """
 
     base: Signal
     size: Signal
     stop: Signal
-    i: Any
-    o: Any
+    i: stream.Interface
+    o: stream.Interface
     fault: Signal
     busy: Signal
 
@@ -40,7 +38,7 @@ class Guard(wiring.Component):
             {"base": In(32), "size": In(32), "i": In(bursts), "o": Out(bursts), **flags}
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         bits, aligned = offset_bits(self._config), tree_depth(self._config.bus_bytes)
         holding, measured = Signal(), Signal()
@@ -70,7 +68,7 @@ class MemoryPort(wiring.Component):
     A burst outside the program's memory sets `fault`. After `stop`, bursts that are already out
     are seen through, so that the bus is left clean, and then the port is `quiet`.
 
-    Adds 3 cycles to a burst and 1 to a word; a word a cycle each way.
+    Adds `latencies.GUARD` to a burst and `latencies.QUEUE` to a word; a word a cycle each way.
     """
 
     base: Signal
@@ -78,12 +76,12 @@ class MemoryPort(wiring.Component):
     stop: Signal
     fault: Signal
     quiet: Signal
-    reads: Sequence[Any]
-    read_words: Sequence[Any]
-    writes: Any
-    write_words: Any
+    reads: Sequence[stream.Interface]
+    read_words: Sequence[stream.Interface]
+    writes: stream.Interface
+    write_words: stream.Interface
     settled: Signal
-    memory: Any
+    memory: MemoryInterface
 
     def __init__(self, config: Config, readers: int) -> None:
         self._config = config
@@ -104,7 +102,7 @@ class MemoryPort(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.read_guard = read_guard = Guard(self._config)
         m.submodules.write_guard = write_guard = Guard(self._config)

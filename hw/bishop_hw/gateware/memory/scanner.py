@@ -6,15 +6,14 @@ from amaranth import C, Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw import isa, numbers
+from bishop_hw import isa, latencies, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.lib.logic import delayed, delayed_strobe, registered, tree_depth, wire
 from bishop_hw.gateware.lib.loops import LoopNest
 from bishop_hw.gateware.lib.streams import Queue, beat, bundle_word, credit, fired, pending
-from bishop_hw.gateware.memory.buffers import READ_LATENCY, ReadPort
+from bishop_hw.gateware.memory.buffers import BufferReads, ReadPort
 
-GROUP, ROW, COLUMN, CHUNK, PLANE, WORD, KERNEL_ROW, KERNEL_COLUMN = range(8)
 READS_IN_FLIGHT = 8
 
 
@@ -36,9 +35,9 @@ class WindowWalker(wiring.Component):
     `taps` gives one read a cycle, the first 3 cycles after `start`.
     """
 
-    scan: Any
+    scan: data.View
     start: Signal
-    taps: Any
+    taps: stream.Interface
     busy: Signal
 
     def __init__(self, config: Config) -> None:
@@ -52,29 +51,31 @@ class WindowWalker(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config, scan, taps = self._config, self.scan, self.taps
         advance = wire(m, taps.ready | ~taps.valid, "advance")
         step = Signal()
-        limits = [scan[name] for name in isa.SCAN_LOOPS]
+        limits = {name: scan[name] for name in isa.SCAN_LOOPS}
         loops = LoopNest(m, limits, start=self.start, step=step, name="loop")
         m.d.comb += step.eq(loops.running & advance)
 
         position = Signal(range(config.pass_words))
         ends_pass = wire(
-            m, loops.ends(WORD) | (position == scan.pass_words[: len(position)]), "ends_pass"
+            m, loops.ends("words") | (position == scan.pass_words[: len(position)]), "ends_pass"
         )
         with m.If(step):
             m.d.sync += position.eq(Mux(ends_pass, 0, position + 1))
 
         coordinate = signed(len(scan.height) + 2)
-        top = loops.ramp(ROW, scan.first_row, scan.row_stride, coordinate, "top")
-        left = loops.ramp(COLUMN, scan.first_column, scan.column_stride, coordinate, "left")
-        down = loops.ramp(KERNEL_ROW, 0, 1, len(scan.kernel_rows), "down")
-        across = loops.ramp(KERNEL_COLUMN, 0, 1, len(scan.kernel_columns), "across")
+        top = loops.ramp("rows", scan.first_row, scan.row_stride, coordinate, "top")
+        left = loops.ramp("columns", scan.first_column, scan.column_stride, coordinate, "left")
+        down = loops.ramp("kernel_rows", 0, 1, len(scan.kernel_rows), "down")
+        across = loops.ramp("kernel_columns", 0, 1, len(scan.kernel_columns), "across")
         cell = loops.follow(scan.path, len(taps.p.cell), "cell")
-        block = loops.sweep(WORD, scan.weight_block, loops.ends(ROW), len(taps.p.block), "block")
+        block = loops.sweep(
+            "words", scan.weight_block, loops.ends("rows"), len(taps.p.block), "block"
+        )
 
         located = Signal()
         row = registered(m, top + down, "row", enable=advance)
@@ -98,18 +99,18 @@ class Scanner(wiring.Component):
 
     Spikes come from the `spikes` port and leave as `bundles`, one word a cycle. If `pooling`,
     values come from the `stream` port and leave as `values`, one beat a cycle; their padding is
-    zero, or the least value if `maximum`. The first word takes 7 cycles.
+    zero, or the least value if `maximum`. The first word takes `latencies.SCANNER`.
     """
 
-    scan: Any
+    scan: data.View
     start: Signal
     pooling: Signal
     maximum: Signal
     busy: Signal
-    spikes: Any
-    stream: Any
-    bundles: Any
-    values: Any
+    spikes: BufferReads
+    bundles: stream.Interface
+    values: stream.Interface
+    stream: BufferReads
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -127,12 +128,12 @@ class Scanner(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.walker = walker = WindowWalker(self._config)
         m.d.comb += [walker.scan.eq(self.scan), walker.start.eq(self.start)]
         taps = walker.taps
-        arrived = delayed(m, taps.p, READ_LATENCY, "tap")
+        arrived = delayed(m, taps.p, latencies.BUFFER_READ, "tap")
         spikes_taken = self._read_spikes(m, taps, arrived)
         values_taken = self._read_values(m, taps, arrived)
         unread = pending(
@@ -156,7 +157,7 @@ class Scanner(wiring.Component):
         m.d.comb += [
             port.enable.eq(taps.valid & room & ~self.pooling),  # first in line, so always granted
             port.address.eq(taps.p.cell),
-            queue.i.valid.eq(delayed_strobe(m, port.enable, READ_LATENCY, "spikes_due")),
+            queue.i.valid.eq(delayed_strobe(m, port.enable, latencies.BUFFER_READ, "spikes_due")),
             queue.i.p.block.eq(arrived.block),
             queue.i.p.last.eq(arrived.last),
         ]
@@ -185,7 +186,7 @@ class Scanner(wiring.Component):
         m.d.comb += [
             port.enable.eq(taps.valid & room & self.pooling),
             port.address.eq(Cat(index, taps.p.cell)),
-            queue.i.valid.eq(delayed_strobe(m, read, READ_LATENCY, "values_due")),
+            queue.i.valid.eq(delayed_strobe(m, read, latencies.BUFFER_READ, "values_due")),
             queue.i.p.eq(Mux(arrived.inside[0], port.data[0], padding)),
         ]
         return room & port.granted & index.all()

@@ -3,7 +3,7 @@
 from math import exp, log1p
 from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -77,7 +77,7 @@ class TokenScorer(wiring.Component):
     classes must be far below zero. `o` gives each token's score, in units of 1 / (4096 x steps).
 
     One class a cycle is summed, for all steps of a chunk. The rest is bit-serial, and so needs no
-    multiplier: a token takes 13 cycles a step, and 18 at least. Latency 40 more than that.
+    multiplier: `latencies.SCORE_STEP`, `SCORE_TOKEN` and `SCORER` give its pace and latency.
     """
 
     start: Signal
@@ -85,8 +85,8 @@ class TokenScorer(wiring.Component):
     groups: Signal
     last_steps: Signal
     classes: Signal
-    i: Any
-    o: Any
+    i: stream.Interface
+    o: stream.Interface
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -99,7 +99,7 @@ class TokenScorer(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         prior = self.classes.shift_left(numbers.LOGIT_FRACTION_BITS)
         strengths, strength, last = self._sum_evidence(m, prior)
@@ -118,15 +118,18 @@ class TokenScorer(wiring.Component):
     def _sum_evidence(self, m: Module, prior: Any) -> tuple[_Offer, Any, Any]:
         """Offers each step's strength `S`, and whether the step is the token's last."""
         config, step, freed = self._config, Signal(), Signal()
-        limits = [self.chunks, self.groups, C(config.beats - 1), C(config.neuron_channels - 1)]
+        limits: dict[str, Value] = {"chunks": self.chunks, "groups": self.groups}
+        limits |= {"beats": C(config.beats - 1), "channels": C(config.neuron_channels - 1)}
         loops = LoopNest(m, limits, start=self.start, step=step, name="class")
-        ends_chunk = wire(m, step & loops.ends(1), "ends_chunk")
-        room = credit(m, 1, spend=ends_chunk, refund=freed, name="strengths") | ~loops.ends(1)
-        m.d.comb += [step.eq(self.i.valid & room), self.i.ready.eq(room & loops.last[3])]
+        ends_chunk = wire(m, step & loops.ends("groups"), "ends_chunk")
+        room = credit(m, 1, spend=ends_chunk, refund=freed, name="strengths") | ~loops.ends(
+            "groups"
+        )
+        m.d.comb += [step.eq(self.i.valid & room), self.i.ready.eq(room & loops.last["channels"])]
 
-        channel = loops.ramp(3, 0, 1, range(config.neuron_channels), "channel")
+        channel = loops.ramp("channels", 0, 1, range(config.neuron_channels), "channel")
         adding = delayed_strobe(m, step, 3, "adding")
-        restart = delayed(m, loops.first[1:].all(), 3, "restart")
+        restart = delayed(m, loops.begins("groups"), 3, "restart")
         closing = delayed_strobe(m, ends_chunk, 4, "closing")
         strengths = []
         for time in range(config.steps):
@@ -138,7 +141,7 @@ class TokenScorer(wiring.Component):
             strengths.append(registered(m, total, f"shadow_{time}", enable=closing))
 
         offer, index = _Offer("strength"), Signal(range(config.steps))
-        final_chunk = registered(m, loops.last[0], "final_chunk", enable=ends_chunk)
+        final_chunk = registered(m, loops.last["chunks"], "final_chunk", enable=ends_chunk)
         last = wire(m, final_chunk & (index == self.last_steps), "last")
         m.d.comb += freed.eq(offer.taken & (last | index.all()))
         m.d.sync += [
