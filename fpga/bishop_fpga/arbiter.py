@@ -1,6 +1,6 @@
 """Lets the host reach the memory between the accelerator's bursts."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, stream, wiring
@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_fpga.boards import BUS_BITS
 from bishop_fpga.queues import Holder, SkidBuffer
-from bishop_hw.bus import BURST, MAX_BURST, MemoryBus
+from bishop_hw.bus import BURST, MAX_BURST, MemoryBus, MemoryInterface
 from bishop_hw.gateware.lib.streams import fired
 
 ACCESS = data.StructLayout({"write": 1, "word_address": 30, "data": BUS_BITS})
@@ -25,6 +25,13 @@ class WordPort(wiring.Signature):
         )
 
 
+class WordInterface(Protocol):
+    signature: WordPort
+    access: stream.Interface
+    done: Signal
+    read_data: Signal
+
+
 class Arbiter(wiring.Component):
     """Joins `accelerator` and `host` to `memory`, with a register in every path.
 
@@ -33,15 +40,15 @@ class Arbiter(wiring.Component):
     starts every other cycle.
     """
 
-    accelerator: Any
-    host: Any
-    memory: Any
+    accelerator: MemoryInterface
+    host: WordInterface
+    memory: MemoryInterface
 
     def __init__(self) -> None:
         bus = MemoryBus(BUS_BITS)
         super().__init__({"accelerator": In(bus), "host": In(WordPort()), "memory": Out(bus)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         accelerator, host, memory = self.accelerator, self.host, self.memory
         m.submodules.read = read = Holder(BURST)

@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
 from bishop_fpga.boards import BUS_BITS
-from bishop_hw.bus import MAX_BURST, MemoryBus
+from bishop_hw.bus import MAX_BURST, MemoryBus, MemoryInterface
 from bishop_hw.gateware.lib.ram import make_ram
 
 
@@ -17,13 +17,13 @@ class OnChipMemory(wiring.Component):
     A read's first word comes two cycles after its request.
     """
 
-    bus: Any
+    bus: MemoryInterface
 
     def __init__(self, size_bytes: int) -> None:
         self.depth = size_bytes * 8 // BUS_BITS
         super().__init__({"bus": In(MemoryBus(BUS_BITS))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         bus = self.bus
         m.submodules.storage = storage = make_ram(BUS_BITS, self.depth)

@@ -12,8 +12,8 @@ from amaranth.utils import exact_log2
 
 
 class _Buffer(wiring.Component):
-    i: Any
-    o: Any
+    i: stream.Interface
+    o: stream.Interface
 
     def __init__(self, shape: ShapeLike) -> None:
         self.shape = shape
@@ -23,7 +23,7 @@ class _Buffer(wiring.Component):
 class Holder(_Buffer):
     """Holds one item. Latency 1; an item every other cycle."""
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         held = Signal(self.shape, reset_less=True)
         m.d.comb += [self.i.ready.eq(~self.o.valid), self.o.payload.eq(held)]
@@ -37,7 +37,7 @@ class Holder(_Buffer):
 class SkidBuffer(_Buffer):
     """Holds two items. Latency 1; an item every cycle."""
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         front = Signal(self.shape, reset_less=True)
         spare = Signal(self.shape, reset_less=True)
@@ -68,7 +68,7 @@ class CrossingQueue(_Buffer):
         self.o_domain = o_domain
         super().__init__(shape)
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         # Not `make_ram`: Yosys cannot apply its `no_rw_check` to ports with different clocks.
         storage: Any = Memory(shape=self.shape, depth=self.depth, init=[])

@@ -7,10 +7,10 @@ from amaranth.lib import wiring
 from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
 from amaranth.lib.wiring import In, Out
 
-from bishop_fpga.arbiter import WordPort
+from bishop_fpga.arbiter import WordInterface, WordPort
 from bishop_fpga.link.protocol import HEADER, HEADER_BYTES, WORD_BYTES, WRITES, Operation
 from bishop_fpga.link.uart import Receiver, Transmitter
-from bishop_hw.bus import RegisterBus
+from bishop_hw.bus import RegisterBus, RegisterInterface
 
 RESTART_CYCLES = 1024
 """Long enough for the SDRAM controller to end the job that it has begun."""
@@ -26,8 +26,8 @@ class Endpoint(wiring.Component):
 
     rx: Signal
     tx: Signal
-    registers: Any
-    memory: Any
+    registers: RegisterInterface
+    memory: WordInterface
     restart: Signal
 
     def __init__(self, cycles_per_bit: float, memory_bytes: int) -> None:
@@ -43,7 +43,7 @@ class Endpoint(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.receiver = receiver = Receiver(self.cycles_per_bit)
         m.submodules.transmitter = transmitter = Transmitter(self.cycles_per_bit)

@@ -32,13 +32,13 @@ class Receiver(wiring.Component):
     """Turns `line` into `symbols`. One that is not taken within a byte's time is lost."""
 
     line: Signal
-    symbols: Any
+    symbols: stream.Interface
 
     def __init__(self, cycles_per_bit: float) -> None:
         self.cycles_per_bit = cycles_per_bit
         super().__init__({"line": In(1, init=1), "symbols": Out(stream.Signature(SYMBOL))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         level, running, arrived, escaped = Signal(), Signal(), Signal(), Signal()
         m.submodules.synchronizer = FFSynchronizer(self.line, level, init=1)
@@ -74,13 +74,13 @@ class Transmitter(wiring.Component):
     """Sends `symbols` on `line`."""
 
     line: Signal
-    symbols: Any
+    symbols: stream.Interface
 
     def __init__(self, cycles_per_bit: float) -> None:
         self.cycles_per_bit = cycles_per_bit
         super().__init__({"line": Out(1, init=1), "symbols": In(stream.Signature(SYMBOL))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         symbol: Any = Signal(SYMBOL)
         waiting, running, escaped = Signal(), Signal(), Signal()

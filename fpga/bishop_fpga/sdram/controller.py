@@ -11,7 +11,7 @@ from bishop_fpga.queues import CrossingQueue
 from bishop_fpga.sdram.chip import CAS_LATENCY, DATA_BITS, Chip
 from bishop_fpga.sdram.planner import QUEUE_WORDS, Planner, job_layout
 from bishop_fpga.sdram.scheduler import Scheduler
-from bishop_hw.bus import MemoryBus
+from bishop_hw.bus import MemoryBus, MemoryInterface
 from bishop_hw.gateware.lib.streams import fired
 
 WORD_BITS = 2 * DATA_BITS
@@ -35,7 +35,7 @@ class SdramController(wiring.Component):
     bursts and keeps the chip refreshed; hold it for 100 `sdram` cycles.
     """
 
-    bus: Any
+    bus: MemoryInterface
 
     def __init__(self, chip: Chip, clock_mhz: float, pins: Any) -> None:
         self.chip = chip
@@ -43,7 +43,7 @@ class SdramController(wiring.Component):
         self.pins = pins
         super().__init__({"bus": In(MemoryBus(WORD_BITS))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         bus = self.bus
         m.domains.queue = ClockDomain()  # the SDRAM's clock with the bus's reset

@@ -1,7 +1,5 @@
 """The controller's half in the core's clock domain: turns bursts into jobs that cannot stall."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -36,12 +34,12 @@ class Planner(wiring.Component):
     Latency is two cycles; a burst takes three.
     """
 
-    read: Any
-    write: Any
+    read: stream.Interface
+    write: stream.Interface
     written: Signal
     word_read: Signal
     word_queued: Signal
-    jobs: Any
+    jobs: stream.Interface
 
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
@@ -56,7 +54,7 @@ class Planner(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         job = self.jobs.payload
         m.submodules.writes = writes = Queue(BURST, WAITING_WRITES)

@@ -38,8 +38,8 @@ class Scheduler(wiring.Component):
     `reading` and `writing` pulse one cycle before `command` shows that command.
     """
 
-    jobs: Any
-    command: Any
+    jobs: stream.Interface
+    command: enum.EnumView
     bank: Signal
     address: Signal
     reading: Signal
@@ -64,7 +64,7 @@ class Scheduler(wiring.Component):
     def _cycles(self, nanoseconds: float) -> int:
         return math.ceil(nanoseconds / self.period_ns)
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         chip, cycles = self.chip, self._cycles
         following = self.jobs.payload
