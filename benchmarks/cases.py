@@ -20,6 +20,7 @@ import bishop
 from bishop_fpga.boards import BOARDS
 from bishop_fpga.flow import build_bitstream, synthesize
 from bishop_hw import PRESETS, numbers
+from bishop_sim.backends import Rtl
 from bishop_sw import embedded
 from bishop_sw.checkpoints import import_checkpoint
 from bishop_sw.compiler import compile_graph
@@ -77,23 +78,19 @@ class Setting:
 def on_rtl(program: bishop.Program, samples: Samples) -> Figures:
     """Cycles from start to logits in memory, with cold buffers, and the first run's profile."""
     start = _child_seconds()
-    results = list(bishop.run(program, samples, backend="rtl", profile=True))
-    seconds = _child_seconds() - start
-    expected = golden.evaluate(program.graph, samples).logits.tolist()
-    if [result.logits for result in results] != expected:
-        raise bishop.CheckError("The RTL and the golden model give different logits.")
-    totals = [result.total for result in results if result.total]
+    runs = Rtl(layers=True).checked(program, samples)
+    seconds, totals = _child_seconds() - start, [run.total for run in runs]
     cycles = mean(total.cycles for total in totals) / program.batch
     figures = {
         "source": "RTL simulation",
         "config": program.config.to_dict(),
         "cycles": round(cycles),
-        "cycles_by_image": [result.cycles for result in results],
+        "cycles_by_image": [-(-total.cycles // program.batch) for total in totals],
         "core_cycles": round(mean(total.busy["either_core"] for total in totals) / program.batch),
         "bytes": round(mean(t.bytes_read + t.bytes_written for t in totals) / program.batch),
         "program_bytes": len(program.executable.image),
         "simulator_seconds": round(seconds / len(samples), 1),  # with its build, unless cached
-        "layers": [asdict(layer) for layer in results[0].profile or ()],
+        "layers": [asdict(layer) for layer in runs[0].layers or ()],
     }
     if program.board:
         clock = BOARDS[program.board].clock_mhz

@@ -6,15 +6,16 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from bishop_hw.registers import Counter
+from bishop_sim.backends import HardwareRun
 from verification.cases import Case
 from verification.configs import random_config
-from verification.regression import Checked, search
+from verification.regression import search
 
 
 def soak(seed: int, count: int) -> Tally[str]:
     config, tally = random_config(seed), Tally[str]()
 
-    def passed(case: Case, runs: list[Checked]) -> None:
+    def passed(case: Case, runs: list[HardwareRun]) -> None:
         tally.update(["cases", case.regime, *case.blocks, f"T={case.steps:02}"])
         tally["values compared"] += sum(run.compared for run in runs)
         tally["cycles"] += sum(run.counters[Counter.CYCLES] for run in runs)

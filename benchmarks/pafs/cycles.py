@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import bishop
-from bishop.api import backends
 from bishop_hw import PRESETS
-from bishop_hw.errors import CheckError
 from bishop_hw.files import atomic_file
+from bishop_sim.backends import Rtl
 from bishop_sim.estimate import Memory, estimate_cycles
 from bishop_sw.compiler import compile_graph
 from bishop_sw.graph import golden
@@ -27,10 +26,7 @@ def simulated(robust: Path, data: Path) -> list[int]:
         for each in (replace(graph, readouts=()), graph):
             wanted = golden.evaluate(each, x, keep=True)
             program = compile_graph(each, PRESETS["small"], wanted.tensors)
-            (run,) = backends.on_rtl(program, iter([x]), spikes=False, layers=False)
-            pairs = zip((run.logits, *run.readouts), (wanted.logits, *wanted.readouts), strict=True)
-            if not all(np.array_equal(*pair) for pair in pairs):
-                raise CheckError(f"The RTL and the golden model differ for {robust}.")
+            (run,) = Rtl().checked(program, x)
             cycles.append(run.total.cycles)
         with atomic_file(file) as scratch:
             scratch.write_text(json.dumps(cycles))

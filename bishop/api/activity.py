@@ -1,16 +1,13 @@
 """Measuring how much each layer fires, and what that costs."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from bishop.api.models import AnyModel, as_model
-from bishop_sw import container
+from bishop.api.programs import as_subject
 from bishop_sw.analysis.bundles import USUAL_BUNDLE, Bundle, as_bundle
 from bishop_sw.analysis.layers import Activity, analyse
 from bishop_sw.compiler import Program
-from bishop_sw.compiler.program import KIND as PROGRAM_KIND
 from bishop_sw.data import Preprocessing, open_dataset
 from bishop_sw.tracing import trace
 
@@ -30,9 +27,7 @@ def activity(
     steps, each a pair or as "2x4".
     """
     shapes = [as_bundle(each) for each in ([bundles] if isinstance(bundles, str) else bundles)]
-    if isinstance(subject, str | os.PathLike):
-        path = Path(subject).expanduser()
-        subject = Program.load(path) if container.kind_of(path) == PROGRAM_KIND else path
+    subject = as_subject(subject)
     if not isinstance(subject, Program):
         subject = as_model(subject, preprocessing)
     dataset = open_dataset(data, preprocessing or subject.preprocessing, split=split, limit=limit)

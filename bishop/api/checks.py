@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bishop.api.backends import connect
 from bishop.api.outputs import AnyPath, as_path, expect_files
 from bishop.api.programs import AnyProgram, as_program
 from bishop.api.samples import noise
@@ -13,8 +12,9 @@ from bishop_fpga.driver import Upload
 from bishop_hw.errors import CheckError, InputError
 from bishop_hw.registers import Counter
 from bishop_sim import verify as regression
+from bishop_sim.backends import OnBoard
+from bishop_sim.compare import compare_run
 from bishop_sw.data import open_dataset
-from bishop_sw.graph import golden
 
 USUAL_SAMPLES = 8
 MAX_STALLS = 90
@@ -72,21 +72,20 @@ def selftest(program: AnyProgram, port: str, *, whole: bool = False) -> SelfTest
     """Test a board's memory, then its logits for a fixed input. A fault raises `CheckError`."""
     program = as_program(program)
     executable, samples = program.executable, noise(program.graph, program.batch)
-    evaluation = golden.evaluate(program.graph, samples)
-    expected = np.concatenate([evaluation.logits, *evaluation.readouts], None)
 
-    with connect(program, port) as driver:
+    with OnBoard(port).connect(program) as driver:
         checked = driver.check_memory(whole)
         upload = driver.load(executable)
         # An answer left by an earlier run must not pass for this one's.
         stale = np.random.RandomState(0).bytes(executable.output_bytes)
         driver.link.write_memory(executable.output_offset, stale)
         outcome = driver.run(program.pack(samples))
-    found = [program.unpack(outcome.output), *program.unpack_readouts(outcome.output)]
-    if wrong := np.count_nonzero(np.concatenate(found, None) != expected):
-        outputs = "logits and readouts" if evaluation.readouts else "logits"
+    found = compare_run(program, samples, 0, outcome.output, None)
+    if found.mismatches:
+        outputs = "logits and readouts" if program.graph.readouts else "logits"
         raise CheckError(
-            f"{wrong} of the board's {expected.size} {outputs} differ from the golden model's. "
-            "Check that the bitstream met timing, and that the program passes `bishop verify`."
+            f"{found.mismatches} of the board's {found.compared} {outputs} differ from the golden "
+            "model's. Check that the bitstream met timing, and that the program passes "
+            "`bishop verify`."
         )
-    return SelfTest(checked, expected.size, outcome.counters[Counter.CYCLES], upload)
+    return SelfTest(checked, found.compared, outcome.counters[Counter.CYCLES], upload)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from bishop.api.hardware import Settings, Target, find_target
+from bishop.api.hardware import Settings, find_target
 from bishop.api.outputs import AnyPath
+from bishop_fpga.boards import Target
 from bishop_fpga.estimate import board_area, estimate_area, shortages
 from bishop_fpga.estimate.fit import describe_shortages, settings_that_fit
 from bishop_fpga.flow import Area

@@ -4,11 +4,10 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from bishop.api.outputs import AnyPath, expect_folder
 from bishop_fpga import flow
-from bishop_fpga.boards import Board, find_board
+from bishop_fpga.boards import Target, find_board
 from bishop_fpga.estimate import check_fit
 from bishop_fpga.flow.workspace import TIME_LIMIT
 from bishop_hw import verilog
@@ -16,11 +15,6 @@ from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 
 Settings = Mapping[str, object]
-
-
-class Target(NamedTuple):
-    config: Config
-    board: Board | None
 
 
 def find_target(

@@ -1,27 +1,23 @@
 """Running a program, and measuring accuracy."""
 
-import os
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from bishop.api import backends
 from bishop.api.models import AnyModel, as_model
-from bishop.api.programs import AnyProgram, as_program
+from bishop.api.programs import AnyProgram, as_program, as_subject
 from bishop_fpga.driver import Upload
 from bishop_hw.errors import InputError
+from bishop_sim.backends import Backend, Golden, OnBoard, Rtl, Samples
 from bishop_sim.profile import LayerProfile
-from bishop_sw import container, training
+from bishop_sw import training
 from bishop_sw.compiler import Program
-from bishop_sw.compiler.program import KIND as PROGRAM_KIND
 from bishop_sw.data import UNLABELLED, Dataset, Preprocessing, open_dataset
 from bishop_sw.graph import golden
 from bishop_sw.training.evaluation import require_classes, require_labels
@@ -76,10 +72,10 @@ def run(
     `port` is the board's serial port, or "sim" for the simulated board.
     """
     program = as_program(program)
-    ways = {
-        "golden": partial(backends.on_golden, spikes=spikes),
-        "rtl": partial(backends.on_rtl, spikes=spikes, layers=profile),
-        "board": partial(backends.on_board, spikes=spikes, port=port or ""),
+    ways: dict[str, Backend] = {
+        "golden": Golden(spikes),
+        "rtl": Rtl(spikes=spikes, layers=profile),
+        "board": OnBoard(port or "", spikes),
     }
     if backend not in ways:
         raise InputError(f"Unknown backend {backend!r}. Use one of: {', '.join(ways)}.")
@@ -90,25 +86,20 @@ def run(
     if backend != "rtl" and profile:
         raise InputError(f"The {backend} backend cannot profile layers. Use the rtl backend.")
     dataset = open_dataset(inputs, program.preprocessing, split=split, limit=limit)
-    size = backends.golden_batch(program) if backend == "golden" else program.batch
-    return _results(program, dataset, size, partial(ways[backend], program))
+    return _results(program, dataset, ways[backend])
 
 
-def _results(
-    program: Program,
-    dataset: Dataset,
-    size: int,
-    backend: Callable[[Iterator[backends.Samples]], backends.Runs],
-) -> Generator[Result, None, None]:
+def _results(program: Program, dataset: Dataset, backend: Backend) -> Generator[Result, None, None]:
+    size = backend.batch(program)
     aliases, read = program.graph.aliases, [name for name, _ in program.graph.readouts]
     waiting: deque[list[int]] = deque()  # a backend may read ahead
 
-    def batches() -> Iterator[backends.Samples]:
+    def batches() -> Iterator[Samples]:
         for samples, labels in dataset.batches(size):
             waiting.append(labels.tolist())
             yield samples
 
-    with closing(backend(batches())) as runs, _progress("Running", dataset) as bar:
+    with closing(backend.runs(program, batches())) as runs, _progress("Running", dataset) as bar:
         for number, run in enumerate(runs):
             labels = waiting.popleft()
             bar.update(len(labels))
@@ -138,9 +129,7 @@ def evaluate(
     preprocessing: Preprocessing | None = None,
 ) -> training.Evaluation | IntegerEvaluation:
     """Accuracy on labelled data: in floats for a model, by the golden model for a program."""
-    if isinstance(subject, str | os.PathLike):
-        path = Path(subject).expanduser()
-        subject = Program.load(path) if container.kind_of(path) == PROGRAM_KIND else path
+    subject = as_subject(subject)
     if not isinstance(subject, Program):
         return training.evaluate(as_model(subject, preprocessing), data, split=split, limit=limit)
 
@@ -148,7 +137,7 @@ def evaluate(
     require_labels(dataset)
     correct, saturations = 0, Counter[str]()
     with _progress("Evaluating", dataset) as bar:
-        for samples, labels in dataset.batches(backends.golden_batch(subject)):
+        for samples, labels in dataset.batches(Golden().batch(subject)):
             evaluation = golden.evaluate(subject.graph, samples)
             logits = subject.answer(evaluation.logits, evaluation.readouts)
             require_classes(int(labels.max()) + 1, logits.shape[1])

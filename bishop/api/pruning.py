@@ -9,7 +9,7 @@ from typing import Any
 
 from bishop.api.models import AnyModel, as_model
 from bishop.api.outputs import AnyPath
-from bishop.api.samples import draw
+from bishop.calibration import draw
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph.nodes import Pair

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bishop.api.models import AnyModel, as_model
-from bishop.api.programs import _usual_count, precision_of
+from bishop.calibration import precision_of, usual_count
 from bishop_hw.errors import InputError
 from bishop_sw.methods.pafs import features
 from bishop_sw.methods.pafs.corruptions import DOMAINS
@@ -72,7 +72,7 @@ def robustify(
         seed=seed,
     )
     samples = {name: len(split) for name, split in splits.items()}
-    typical = splits[TRAINING].draw(_usual_count(model.preprocessing))
+    typical = splits[TRAINING].draw(usual_count(model.preprocessing))
     graph = features.integer_backbone(model, typical, precision, layers)
     features.require_room(graph, sum(samples.values()))
 

@@ -1,17 +1,15 @@
 """The half of an estimate that needs a model: its activity, its cycles and a better config."""
 
-import os
 from dataclasses import dataclass, replace
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bishop.api.hardware import Target
 from bishop.api.models import AnyModel, as_model
-from bishop.api.programs import precision_of
-from bishop.api.samples import draw
+from bishop.api.programs import as_subject
+from bishop.calibration import draw, precision_of
+from bishop_fpga.boards import Target
 from bishop_fpga.estimate import board_area, shortages
 from bishop_fpga.flow import Area
 from bishop_hw.config import Config
@@ -19,13 +17,11 @@ from bishop_hw.errors import InputError
 from bishop_sim.estimate import Memory, estimate_cycles
 from bishop_sim.estimate.propose import propose
 from bishop_sim.program import board_of
-from bishop_sw import container
 from bishop_sw.compiler import Program, compile_graph
 from bishop_sw.compiler.activity import ASSUMED_DENSITY
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.limits import LimitError, within_limits
 from bishop_sw.compiler.link import check_batch, with_activity
-from bishop_sw.compiler.program import KIND
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph import golden
 from bishop_sw.graph.nodes import Graph
@@ -79,9 +75,7 @@ def prepare(
     def inputs(graph: Graph, x: Any) -> Values | float:
         return assumed if data is None else golden.evaluate(graph, x, keep=True).tensors
 
-    if isinstance(subject, str | os.PathLike):
-        path = Path(subject).expanduser()
-        subject = Program.load(path) if container.kind_of(path) == KIND else path
+    subject = as_subject(subject)
     if isinstance(subject, Program):
         if target or weight_bits is not None or batch is not None:
             raise InputError("A program has its own target, weights and batch. Give its model.")

@@ -13,12 +13,13 @@ from bishop.sweeping.results import Sweep
 from bishop.sweeping.schedule import Schedule
 from bishop.sweeping.spec import read_spec
 from bishop.sweeping.steps import Outcome
-from bishop.sweeping.store import FIGURES_KEPT, NETWORKS_KEPT, Store
 from bishop_fpga.flow.seeds import usable_cores
+from bishop_fpga.tools import Store
 from bishop_hw.errors import InputError
 from bishop_hw.toml_files import naming
 
 _SAVE_SECONDS = 30
+FIGURES_KEPT, NETWORKS_KEPT = 100_000, 40
 
 
 def sweep(
@@ -42,7 +43,7 @@ def sweep(
     with naming(path):
         plan = Plan(wanted)
 
-    store, goals = Store("figures", FIGURES_KEPT), plan.goals()
+    store, goals = Store("sweeps/figures", FIGURES_KEPT), plan.goals()
     outcomes: dict[str, Outcome] = {g.key: data for g in goals if (data := store.get(g.key))}
     cached = plan.points_in(outcomes)
 
@@ -56,7 +57,7 @@ def sweep(
     with pool as workers, _progress(len(goals), len(outcomes)) as bar:
         due = time.monotonic() + _SAVE_SECONDS
         try:
-            for ended in Schedule(missing, workers, Store("networks", NETWORKS_KEPT)).run():
+            for ended in Schedule(missing, workers, Store("sweeps/networks", NETWORKS_KEPT)).run():
                 outcomes |= ended
                 for key, outcome in ended.items():
                     if isinstance(outcome, bytes):

@@ -1,8 +1,6 @@
 """What a command says: lines for people, or one JSON object."""
 
-import json
 import logging
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -10,6 +8,7 @@ from dataclasses import asdict, is_dataclass
 from os import PathLike
 from typing import IO, Any, Self
 
+import simplejson
 from tqdm import tqdm
 
 
@@ -48,11 +47,9 @@ class Output:
         """Add to a list that may be too long for memory."""
         if not self._as_json:
             return
-        if key in self._lists:
-            self._lists[key].write(", ")
-        else:
+        if key not in self._lists:
             self._lists[key] = tempfile.TemporaryFile("w+")  # noqa: SIM115 (`discard` closes it)
-        self._lists[key].write(_encode(item))
+        print(_ENCODER.encode(item), file=self._lists[key])
 
     def discard(self) -> None:
         self._facts.clear()
@@ -62,13 +59,11 @@ class Output:
     def finish(self) -> None:
         if not self._as_json:
             return
-        sys.stdout.write(_encode(self._facts).removesuffix("}"))
-        for number, (key, items) in enumerate(self._lists.items(), start=len(self._facts)):
-            sys.stdout.write(f"{', ' if number else ''}{_encode(key)}: [")
+        for key, items in self._lists.items():
             items.seek(0)
-            shutil.copyfileobj(items, sys.stdout)
-            sys.stdout.write("]")
-        print("}", flush=True)
+            self._facts[key] = (simplejson.RawJSON(line.rstrip()) for line in items)
+        sys.stdout.writelines(_ENCODER.iterencode(self._facts))
+        print(flush=True)
 
 
 class NoticeHandler(logging.Handler):
@@ -83,10 +78,12 @@ def _cell(value: Any) -> str:
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _encode(value: Any) -> str:
-    def plain(other: Any) -> Any:
-        if is_dataclass(other) and not isinstance(other, type):
-            return asdict(other)
-        return str(other) if isinstance(other, PathLike) else other.tolist()
+def _plain(other: Any) -> Any:
+    if is_dataclass(other) and not isinstance(other, type):
+        return asdict(other)
+    return str(other) if isinstance(other, PathLike) else other.tolist()
 
-    return json.dumps(value, default=plain)
+
+_ENCODER = simplejson.JSONEncoder(
+    default=_plain, iterable_as_array=True, namedtuple_as_object=False, ignore_nan=True
+)

@@ -55,9 +55,9 @@ def register(commands: options.Commands) -> None:
 def run(args: Namespace, out: Output) -> None:
     """Classify inputs: by the golden model, in RTL simulation, or on a board."""
     expect_files(args.dump, inputs=[args.program, *args.inputs])
-    from bishop.api.backends import board_of
     from bishop.cli.dump import SpikeDump
     from bishop_fpga import tools
+    from bishop_sim.program import board_of
 
     program = bishop.Program.load(args.program)
     backend = args.backend or ("board" if args.port else "rtl" if args.profile else "golden")
@@ -134,7 +134,7 @@ def _usual_junit(program: Path) -> Path:
 
 
 def _source(program: "Program", backend: str, port: str | None) -> str:
-    from bishop.api.backends import SIMULATED_PORT
+    from bishop_sim.backends import SIMULATED_PORT
 
     if backend == "golden":
         return "the golden model"

@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from bishop.reporting import measurement, regressions
-from bishop.reporting.builds import BUILD_FILE, Asic, Fpga, read_build
-from bishop.reporting.sweeps import SWEEP_FILE, Sweep, read_sweep
+from bishop.sweeping.files import JSON_FILE as SWEEP_FILE
+from bishop.sweeping.results import Sweep
+from bishop_fpga.asic import AsicReport
+from bishop_fpga.flow import SynthesisReport
+from bishop_fpga.flow.workspace import REPORT as BUILD_FILE
 from bishop_hw.errors import InputError
 from bishop_sw import container
 
@@ -49,7 +52,7 @@ class Holdings:
     programs: dict[str, measurement.Compiled] = field(default_factory=dict)
     measurements: dict[str, measurement.Measurement] = field(default_factory=dict)
     verifications: dict[str, regressions.Regression] = field(default_factory=dict)
-    builds: dict[str, Fpga | Asic] = field(default_factory=dict)
+    builds: dict[str, SynthesisReport | AsicReport] = field(default_factory=dict)
     sweeps: dict[str, Sweep] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     """With the reason."""
@@ -134,9 +137,11 @@ def _read_result(folder: Path, name: Path, held: Holdings) -> None:
     if name.suffix == ".xml":
         held.verifications[str(name)] = regressions.read_regression(contents)
     elif name.name == BUILD_FILE:
-        held.builds[str(name)] = read_build(_json_object(contents))
+        stored = _json_object(contents)
+        kind = AsicReport if "library" in stored else SynthesisReport
+        held.builds[str(name)] = kind.from_dict(stored)
     elif name.name == SWEEP_FILE:
-        held.sweeps[str(name)] = read_sweep(_json_object(contents))
+        held.sweeps[str(name)] = Sweep.from_dict(_json_object(contents))
     else:
         measured = measurement.read_measurement(_json_object(contents))
         program = str(name).removesuffix(measurement.SUFFIX)
@@ -158,6 +163,6 @@ def _json_object(contents: bytes) -> dict[str, Any]:
 
 def _describe(path: Path) -> measurement.Compiled:
     from bishop.reporting.measuring import describe  # both import torch
-    from bishop_sw.compiler import Program
+    from bishop_sim.program import Program
 
     return describe(Program.load(path))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from bishop.reporting.records import Amount, Count, Number, Positive, Record, Share, Size, restore
+from bishop_fpga.records import Amount, Count, Number, Positive, Share, Size, restore
 from bishop_hw.files import atomic_file
 
 FORMAT_VERSION = 1
@@ -15,7 +15,7 @@ SUFFIX = ".measured.json"
 _SOME = msgspec.Meta(min_length=1)
 
 
-class LayerInput(Record):
+class LayerInput(msgspec.Struct):
     """A convolution's input in calibration, and the stratifier's threshold for it."""
 
     name: str
@@ -24,7 +24,7 @@ class LayerInput(Record):
     threshold: Amount | None
 
 
-class Compiled(Record):
+class Compiled(msgspec.Struct):
     """What the program file itself tells."""
 
     board: str | None
@@ -41,7 +41,7 @@ class Compiled(Record):
     inputs: list[LayerInput]
 
 
-class Layer(Record):
+class Layer(msgspec.Struct):
     """A `LayerProfile`, as the mean of the runs."""
 
     name: str
@@ -64,7 +64,7 @@ class Layer(Record):
         return self.bytes_read + self.bytes_written
 
 
-class Timeline(Record):
+class Timeline(msgspec.Struct):
     """The first run."""
 
     cycles: Size
@@ -74,7 +74,7 @@ class Timeline(Record):
     """Each turn of a layer, and the cycle at which it ended. Fused layers have many turns."""
 
 
-class Simulation(Record):
+class Simulation(msgspec.Struct):
     """Runs of the RTL. Every spike and logit was compared with the golden model's."""
 
     samples: Size
@@ -92,21 +92,21 @@ class Simulation(Record):
         return sum(layer.dense_adds for layer in self.layers) / adds if adds else None
 
 
-class ClassScore(Record):
+class ClassScore(msgspec.Struct):
     name: str
     samples: Size
     integer_hits: Count
     float_hits: Count
 
 
-class FloatModel(Record):
+class FloatModel(msgspec.Struct):
     name: str
     same_answers: Share
     logits: list[tuple[Number, Number]]
     """The float and the integer model's, of the first samples."""
 
 
-class Accuracy(Record):
+class Accuracy(msgspec.Struct):
     classes: Annotated[list[ClassScore], _SOME]
     model: FloatModel | None
 
@@ -124,7 +124,7 @@ class Accuracy(Record):
         return hits / self.samples if self.model else None
 
 
-class Picture(Record):
+class Picture(msgspec.Struct):
     answer: str
     width: Size
     rgb: Annotated[bytes, _SOME]
@@ -134,7 +134,7 @@ class Picture(Record):
             raise ValueError("a picture's last row is short")
 
 
-class Selection(Record):
+class Selection(msgspec.Struct):
     """Which tokens of a grid one step of pruning left, for each picture, counted row by row."""
 
     name: str
@@ -147,7 +147,7 @@ class Selection(Record):
             raise ValueError("a kept token lies outside the grid")
 
 
-class Tokens(Record):
+class Tokens(msgspec.Struct):
     pictures: list[Picture]
     selections: list[Selection]
 
@@ -156,7 +156,7 @@ class Tokens(Record):
             raise ValueError("the kept tokens are not those of the pictures")
 
 
-class Measurement(Record):
+class Measurement(msgspec.Struct):
     data: str
     program: Compiled
     simulation: Simulation

@@ -15,15 +15,14 @@ import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from bishop.api import backends
 from bishop.reporting import measurement as stored
 from bishop.reporting.text import printable
 from bishop_hw.errors import InputError
 from bishop_hw.registers import Counter
-from bishop_sim.compare import compare_run
+from bishop_sim.backends import Golden, Rtl
 from bishop_sim.monitor import Retired
 from bishop_sim.profile import LayerProfile
-from bishop_sim.program import timed
+from bishop_sim.program import board_of, is_duplex, timed
 from bishop_sw.compiler import Program
 from bishop_sw.data import Dataset, open_dataset
 from bishop_sw.graph import golden, nodes
@@ -71,14 +70,14 @@ def measure(
 
 
 def describe(program: Program) -> stored.Compiled:
-    config, board = program.config, backends.board_of(program)
+    config, board = program.config, board_of(program)
     return stored.Compiled(
         board=program.board,
         clock_mhz=board.clock_mhz if board else None,
         config=config.to_dict(),
         bundle=(config.tokens, config.steps),
         adds_per_cycle=config.adds_per_cycle,
-        bytes_per_cycle=config.bus_bytes * (2 if backends.is_duplex(program) else 1),
+        bytes_per_cycle=config.bus_bytes * (2 if is_duplex(program) else 1),
         batch=program.batch,
         weight_bits=program.graph.precision.weight_bits,
         estimated_cycles=timed(program).estimated_cycles,
@@ -100,18 +99,16 @@ def _class_name(dataset: Dataset, label: int) -> str:
 
 
 def _simulate(program: Program, samples: NDArray[np.uint8]) -> stored.Simulation:
-    starts = range(0, len(samples), program.batch)
-    batches = [samples[start : start + program.batch] for start in starts]
-    comparisons, profiles, timeline = [], [], None
-    with closing(backends.on_rtl(program, iter(batches), spikes=False, layers=True)) as runs:
-        shown = tqdm(runs, "Simulating", len(batches), unit="run", disable=None, leave=False)
-        for start, batch, run in zip(starts, batches, shown, strict=True):
-            assert run.total and run.layers and run.retired
-            cycles = run.total.cycles
-            comparisons.append(
-                compare_run(program, batch, start, run.retired, run.logits, cycles, run.readouts)
-            )
+    comparisons, profiles, cycles, timeline = [], [], [], None
+    with closing(Rtl(layers=True).compared(program, samples)) as runs:
+        count = -(-len(samples) // program.batch)
+        for run, comparison in tqdm(
+            runs, "Simulating", count, unit="run", disable=None, leave=False
+        ):
+            assert run.layers and run.retired
+            comparisons.append(comparison)
             profiles.append(run.layers)
+            cycles.append(run.total.cycles)
             timeline = timeline or _timeline(program, run.retired)
     assert timeline
     return stored.Simulation(
@@ -119,7 +116,7 @@ def _simulate(program: Program, samples: NDArray[np.uint8]) -> stored.Simulation
         compared=sum(each.compared for each in comparisons),
         mismatches=sum(each.mismatches for each in comparisons),
         first_mismatch=next((str(each.first) for each in comparisons if each.first), None),
-        cycles=fmean(each.cycles for each in comparisons),
+        cycles=fmean(cycles),
         layers=[_mean(layer) for layer in zip(*profiles, strict=True)],
         timeline=timeline,
     )
@@ -149,7 +146,7 @@ def _timeline(program: Program, run: list[Retired]) -> stored.Timeline:
         for lane, counters in _LANES.items()
     }
     read, written = shares["memory"], shares.pop("writing")
-    shares["memory"] = np.maximum(read, written) if backends.is_duplex(program) else read + written
+    shares["memory"] = np.maximum(read, written) if is_duplex(program) else read + written
     turns = groupby(zip(program.origins[:, 0], ends[1:], strict=True), key=lambda pair: pair[0])
     return stored.Timeline(
         cycles=ends[-1],
@@ -165,7 +162,7 @@ def _accuracy(
     pairs: list[tuple[float, float]] = []
     same = 0
     with tqdm(total=len(dataset), desc="Evaluating", disable=None, leave=False) as bar:
-        for x, y in dataset.batches(backends.golden_batch(program)):
+        for x, y in dataset.batches(Golden().batch(program)):
             evaluation = golden.evaluate(program.graph, x)
             answers = program.answer(evaluation.logits, evaluation.readouts)
             integers = answers * program.graph.logit_scale
@@ -206,7 +203,7 @@ def _tokens(program: Program, dataset: Dataset) -> stored.Tokens | None:
     gathers = [node for node in graph.nodes if isinstance(node, nodes.Gather) and not node.rest]
     if not gathers:
         return None
-    samples = _first(dataset, min(_PICTURES, backends.golden_batch(program)))
+    samples = _first(dataset, min(_PICTURES, Golden().batch(program)))
     evaluation = golden.evaluate(graph, samples, keep=True)
     selections: list[stored.Selection] = []
     for node in gathers:

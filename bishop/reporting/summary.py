@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from bishop.reporting.builds import Asic, Clock, Fpga
 from bishop.reporting.folder import Holdings
 from bishop.reporting.measurement import Compiled, Measurement
 from bishop.reporting.parts import Check, Headline, Source
 from bishop.reporting.text import compact, counted, exact, percent, whole
+from bishop_fpga.asic.flow import AsicReport
+from bishop_fpga.flow.report import BitstreamReport, Clock, SynthesisReport
 
 
 def checks_of(held: Holdings) -> list[Check]:
@@ -21,7 +22,7 @@ def headlines_of(held: Holdings) -> dict[str, list[Headline]]:
         for file, program in held.programs.items()
     }
     return of_programs | {
-        file: list(_of_fpga(build) if isinstance(build, Fpga) else _of_asic(build))
+        file: list(_of_fpga(build) if isinstance(build, SynthesisReport) else _of_asic(build))
         for file, build in held.builds.items()
     }
 
@@ -40,14 +41,14 @@ def _checks(held: Holdings) -> Iterator[Check]:
         text = " ".join([text, *regression.failures[:1]])
         yield Check(not regression.failures, text, Source.RTL, file)
     for file, build in held.builds.items():
-        if isinstance(build, Asic):
+        if isinstance(build, AsicReport):
             yield _clock_check("The netlist", build, Source.SYNTHESIS, file)
-        else:
+        elif isinstance(build, BitstreamReport):
             for clock in build.clocks:
                 yield _clock_check(f"Clock {clock.name}", clock, Source.ROUTING, file)
 
 
-def _clock_check(name: str, clock: Clock | Asic, source: Source, file: str) -> Check:
+def _clock_check(name: str, clock: Clock | AsicReport, source: Source, file: str) -> Check:
     text = f"{name} reaches {clock.fmax_mhz:.2f} MHz and needs {clock.clock_mhz:g}."
     return Check(clock.fmax_mhz >= clock.clock_mhz, text, source, file)
 
@@ -70,19 +71,19 @@ def _of_program(program: Compiled, measured: Measurement | None) -> Iterator[Hea
         yield Headline("Accuracy", f"{accuracy.as_integers:.1%}", "integer", note, Source.GOLDEN)
 
 
-def _of_fpga(build: Fpga) -> Iterator[Headline]:
+def _of_fpga(build: SynthesisReport) -> Iterator[Headline]:
     yield Headline(
-        "Logic", whole(build.luts), "LUTs", f"{build.ffs:,} flip-flops", Source.SYNTHESIS
+        "Logic", whole(build.area.luts), "LUTs", f"{build.area.ffs:,} flip-flops", Source.SYNTHESIS
     )
     yield Headline(
-        "Blocks", exact(build.brams), "RAMs", counted(build.dsps, "DSP"), Source.SYNTHESIS
+        "Blocks", exact(build.area.brams), "RAMs", counted(build.area.dsps, "DSP"), Source.SYNTHESIS
     )
-    for clock in build.clocks[:1]:
-        note = f"needs {clock.clock_mhz:g}; seed {build.seed}"
-        yield Headline("Clock", f"{clock.fmax_mhz:.1f}", "MHz", note, Source.ROUTING)
+    if isinstance(build, BitstreamReport):
+        note = f"needs {build.clock_mhz:g}; seed {build.seed}"
+        yield Headline("Clock", f"{build.fmax_mhz:.1f}", "MHz", note, Source.ROUTING)
 
 
-def _of_asic(build: Asic) -> Iterator[Headline]:
+def _of_asic(build: AsicReport) -> Iterator[Headline]:
     note = f"{percent(build.sram_um2, build.area_um2)} SRAM; before layout"
     yield Headline("Cell area", compact(build.area_um2 / 1e6), "mm²", note, Source.SYNTHESIS)
     note = f"needs {build.clock_mhz:g}; before layout"

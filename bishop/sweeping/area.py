@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from amaranth.build import Platform
 
-from bishop.api.hardware import Target
 from bishop.sweeping.results import ESTIMATE, ROUTING, SYNTHESIS, Figures, merged, sourced
 from bishop.sweeping.steps import Blob, Makers, Step
 from bishop_fpga import flow, tools
-from bishop_fpga.boards import Board, find_board, platforms
+from bishop_fpga.boards import Board, Target, find_board, platforms
 from bishop_fpga.estimate import board_area, check_fit, estimate_area, shortages
 from bishop_fpga.flow import Area
 from bishop_fpga.flow.toolchains import TOOLS

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from bishop_hw.config import Config, _check_range
+from bishop_hw.config import Config, check_range
 from bishop_hw.errors import InputError
 from bishop_hw.toml_files import Number, checked, listed, naming, suggestion
 
@@ -74,7 +74,7 @@ def _check(name: str, value: Any, key: str) -> None:
     """A value alone. Whether it goes with the others is a matter for each point."""
     if name in _LIMITS:
         with naming(repr(key)):
-            _check_range(name, value, _LIMITS[name])
+            check_range(name, value, _LIMITS[name])
     elif value != AUTO:
         _check_option(name, value, key)
 

@@ -9,9 +9,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from bishop.api.hardware import Target
 from bishop.sweeping.axes import OPTIONS, Axis, Values, describe, read_axes, read_values
-from bishop_fpga.boards import find_board
+from bishop_fpga.boards import Target, find_board
 from bishop_hw.config import PRESETS, Config
 from bishop_hw.errors import InputError
 from bishop_hw.toml_files import Line, Number, checked, listed, naming, table_of

@@ -9,26 +9,27 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from bishop.api.models import load_model
-from bishop.api.programs import _MOST_SAMPLES, _calibration, _usual_count, precision_of
+from bishop import calibration
 from bishop.sweeping.axes import QUANTIZER_OPTIONS, Values
 from bishop.sweeping.entries import ModelEntry
 from bishop.sweeping.steps import Blob, Makers, Step
 from bishop_fpga import tools
 from bishop_hw.errors import InputError
 from bishop_hw.toml_files import naming
+from bishop_sw.checkpoints import import_checkpoint
 from bishop_sw.compiler import channels
 from bishop_sw.data import open_dataset
 from bishop_sw.graph import golden, storage
 from bishop_sw.methods.pruning.choice import choose
 from bishop_sw.models import Model, save_model
+from bishop_sw.models.model import load_model
 from bishop_sw.quantize import quantize
 from bishop_sw.workload import synthetic_inputs, workload
 
 Samples = NDArray[np.uint8]
 
 _MAKERS = Makers(
-    (__name__, "bishop.api.programs", "bishop.api.samples", "bishop_sw", "bishop_hw"),
+    (__name__, "bishop.calibration", "bishop_sw", "bishop_hw"),
     ("numpy", "torch"),
 )
 
@@ -38,7 +39,7 @@ def float_network(entry: ModelEntry, samples: int) -> Step | Blob:
     if entry.file is None:
         return Step(_make_workload, _MAKERS, recipe=entry.workload, count=samples)
     with naming(repr(f"{entry.key}.file")):
-        model = load_model(entry.file)
+        model = import_checkpoint(entry.file).model
     with naming(repr(f"{entry.key}.data")):
         dataset = open_dataset(entry.data, model.preprocessing, limit=samples)
         if len(dataset) < samples:
@@ -67,10 +68,6 @@ class Quantized:
         """What the compiler tunes for. It is far larger than the graph, so it does not travel."""
         return golden.evaluate(self.graph, self._typical, keep=True).tensors
 
-    @cached_property
-    def logits(self) -> NDArray[np.int64]:
-        return np.concatenate([golden.evaluate(self.graph, x[None]).logits for x in self.inputs])
-
 
 def _make_workload(recipe: Values, count: int) -> bytes:
     made = workload(**recipe)
@@ -85,8 +82,8 @@ def _packed(model: Model, calibrate: Any, inputs: Samples) -> bytes:
     with tools.scratch_folder() as folder:
         save_model(model, folder / "model")
         file = np.fromfile(folder / "model", np.uint8)
-    calibration = _calibration(calibrate, model.preprocessing, None, None)
-    return _saved({"model": file, "calibration": calibration, "inputs": inputs})
+    samples = calibration.samples(calibrate, model.preprocessing)
+    return _saved({"model": file, "calibration": samples, "inputs": inputs})
 
 
 def _quantize(
@@ -98,13 +95,12 @@ def _quantize(
         given["model"].tofile(folder / "model")
         model = load_model(folder / "model")
     model = replace(model, pruning=choose(model, ecp=ecp, keep=keep, bundle=ecp_bundle))
-    graph = quantize(model, given["calibration"], precision_of(model, weight_bits))
+    graph = quantize(model, given["calibration"], calibration.precision_of(model, weight_bits))
     header, arrays = storage.to_arrays(graph)
-    few = 4 if _usual_count(model.preprocessing) == _MOST_SAMPLES else 2
     ours = {
         "sweep.graph": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "sweep.inputs": given["inputs"],
-        "sweep.typical": given["calibration"][:few],
+        "sweep.typical": calibration.typical(given["calibration"], model.preprocessing),
     }
     return _saved(arrays | ours)
 

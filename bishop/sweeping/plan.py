@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from bishop.api.hardware import Target
 from bishop.sweeping import area, results
 from bishop.sweeping.axes import describe
 from bishop.sweeping.results import Figures, Front, Point, Sweep, merged, sourced
 from bishop.sweeping.spec import Design, Spec
 from bishop.sweeping.steps import Blob, Failure, Outcome, Step
+from bishop_fpga.boards import Target
 from bishop_hw.errors import InputError
 
 if TYPE_CHECKING:

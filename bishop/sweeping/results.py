@@ -1,14 +1,18 @@
 """What a sweep gives: points, and the Pareto front of each model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
+
+from bishop_fpga.records import Amount, Count, restore
 from bishop_hw.errors import CheckError
 
 FORMAT_VERSION = 1
 
 ESTIMATE, SIMULATION, SYNTHESIS, ROUTING = "estimate", "RTL simulation", "synthesis", "routing"
+Origin = Literal["config", "estimate", "RTL simulation", "synthesis", "routing"]
 
 AREA = ("luts", "ffs", "brams", "dsps")
 ACTIVITY = (
@@ -42,8 +46,7 @@ class Point:
     target: str
     axes: dict[str, Any]
     label: str
-    status: str
-    """ok, failed or pending."""
+    status: Literal["ok", "failed", "pending"]
     error: str | None = None
     refused: bool = False
     """It failed only in that its config is impossible, or cannot take its model."""
@@ -54,36 +57,46 @@ class Point:
     """Either board, for its whole design, or accelerator."""
     config: dict[str, int] | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    adds_per_cycle: int | None = None
-    luts: int | None = None
-    ffs: int | None = None
-    brams: float | None = None
-    dsps: int | None = None
+    adds_per_cycle: Count | None = None
+    luts: Count | None = None
+    ffs: Count | None = None
+    brams: Amount | None = None
+    dsps: Count | None = None
     units: dict[str, dict[str, float]] | None = None
     fits: bool | None = None
-    fmax_mhz: float | None = None
+    fmax_mhz: Amount | None = None
     timing_met: bool | None = None
-    cycles: int | None = None
+    cycles: Count | None = None
     layers: dict[str, int] | None = None
     """The cycles of each."""
-    samples_per_second: float | None = None
-    core_cycles: int | None = None
-    dense_cycles: int | None = None
-    sparse_cycles: int | None = None
-    attention_cycles: int | None = None
-    dense_adds: int | None = None
-    sparse_adds: int | None = None
-    bytes_moved: int | None = None
-    energy_uj: float | None = None
-    energy_delay_uj_ms: float | None = None
-    sources: dict[str, str] = field(default_factory=dict)
+    samples_per_second: Amount | None = None
+    core_cycles: Count | None = None
+    dense_cycles: Count | None = None
+    sparse_cycles: Count | None = None
+    attention_cycles: Count | None = None
+    dense_adds: Count | None = None
+    sparse_adds: Count | None = None
+    bytes_moved: Count | None = None
+    energy_uj: Amount | None = None
+    energy_delay_uj_ms: Amount | None = None
+    sources: dict[str, Origin] = field(default_factory=dict)
     """Where each figure came from."""
+
+    @property
+    def usable(self) -> bool:
+        return self.status == "ok" and False not in (self.fits, self.timing_met)
+
+    def has(self, figures: Iterable[str]) -> bool:
+        known = (
+            n in OBJECTIVES and n in self.sources and getattr(self, n) is not None for n in figures
+        )
+        return self.status == "ok" and all(known)
 
 
 @dataclass(frozen=True)
 class Front:
     model: str | None
-    points: list[int]
+    points: list[Count]
     """Their indices, the best by the first objective first."""
 
 
@@ -91,7 +104,7 @@ class Front:
 class Sweep:
     name: str
     depth: str
-    objectives: dict[str, str]
+    objectives: Annotated[dict[str, str], msgspec.Meta(min_length=1)]
     """Each with "min" or "max"."""
     models: list[str]
     targets: list[str]
@@ -107,6 +120,14 @@ class Sweep:
         facts = asdict(self)
         del facts["cached"]
         return {"kind": "sweep", "format_version": FORMAT_VERSION, **facts}
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "Sweep":
+        sweep = restore(Sweep, stored | {"cached": 0}, FORMAT_VERSION)
+        for index in (index for front in sweep.fronts for index in front.points):
+            if index >= len(sweep.points) or not sweep.points[index].has(sweep.objectives):
+                raise ValueError(f"it is damaged: point {index} is on a front, and has no figures")
+        return sweep
 
     def check(self) -> None:
         """Raise a CheckError if a point failed that was not just refused, or if all failed."""
@@ -128,7 +149,7 @@ def pareto_front(points: Sequence[Point], objectives: Sequence[str]) -> list[int
     def beats(one: list[float], other: list[float]) -> bool:
         return one != other and all(a <= b for a, b in zip(one, other, strict=True))
 
-    usable = (p for p in points if p.status == "ok" and False not in (p.fits, p.timing_met))
+    usable = (point for point in points if point.usable)
     front: dict[int, list[float]] = {}
     for cost, index in sorted((costs(point), point.index) for point in usable):
         if not any(beats(earlier, cost) for earlier in reversed(front.values())):

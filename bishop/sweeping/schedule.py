@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from bishop.sweeping.steps import Failure, Outcome, Step, Workers
-from bishop.sweeping.store import Store
+from bishop_fpga.tools import Store
 
 POLL_SECONDS = 1.0
 

@@ -7,11 +7,11 @@ from math import prod
 from pathlib import Path
 from typing import Literal
 
-from bishop.api.hardware import Target
 from bishop.sweeping import entries
 from bishop.sweeping.axes import AUTO, OPTIONS, Axis, Values, expect_no_overlap, read_axes
 from bishop.sweeping.entries import EnergyEntry, ModelEntry, TargetEntry
 from bishop.sweeping.results import ACTIVITY, AREA, ENERGY, OBJECTIVES
+from bishop_fpga.boards import Target
 from bishop_fpga.estimate.area import FAMILIES as ESTIMATED_FAMILIES
 from bishop_fpga.flow import FAMILIES
 from bishop_hw.errors import InputError

@@ -10,27 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bishop.api import backends
-from bishop.api.chips import technology
-from bishop.api.hardware import Target
-from bishop.api.speed import Job, cycles_by_layer
 from bishop.sweeping.axes import Values
 from bishop.sweeping.entries import EnergyEntry
 from bishop.sweeping.networks import Quantized
 from bishop.sweeping.results import ENERGY, ESTIMATE, SIMULATION, sourced
 from bishop.sweeping.steps import Blob, Makers, Step
 from bishop_fpga import tools
+from bishop_fpga.asic import Technology
 from bishop_fpga.asic.sram import PINS_FILE
+from bishop_fpga.boards import Target
 from bishop_hw.config import Config
-from bishop_hw.errors import CheckError
 from bishop_hw.toml_files import naming
+from bishop_sim.backends import Rtl
 from bishop_sim.energy import Meter
+from bishop_sim.program import for_board, timeline_of
 from bishop_sw.compiler import Program, compile_graph
 
 _ESTIMATOR = Makers(
     (
         *(__name__, "bishop.sweeping.networks"),
-        *("bishop.api.backends", "bishop.api.chips", "bishop.api.speed"),
         *("bishop_hw", "bishop_sw", "bishop_sim", "bishop_fpga"),
     ),
     ("amaranth",),
@@ -55,7 +53,7 @@ class Cells(NamedTuple):
             return path.name, Blob.of(path.read_bytes())
 
         with naming("'energy.liberty' and 'energy.sram'" if entry.sram else "'energy.liberty'"):
-            technology(entry.liberty, entry.sram)
+            Technology.load(entry.liberty, entry.sram)
         patterns = ("*.lib", "*.lib.gz", PINS_FILE)
         macros = [path for each in patterns for path in entry.sram.glob(each)] if entry.sram else []
         sram = tuple(map(contents, sorted(macros)))
@@ -79,45 +77,28 @@ def _compiling(options: Values) -> Values:
 
 def _compiled(network: Quantized, target: Target, **options: Any) -> Program:
     program = compile_graph(network.graph, target.config, network.activity, **options)
-    if board := target.board:
-        return replace(program, board=board.name, board_facts=board.to_dict())
-    return program
+    return for_board(program, target.board)
 
 
-def _runs(network: Quantized, batch: int) -> NDArray[np.intp]:
-    """The inputs of each run. A short batch costs a whole one, so the first inputs fill it."""
+def _inputs(network: Quantized, batch: int) -> NDArray[np.uint8]:
+    """A short batch costs a whole one, so the first inputs fill it."""
     count = len(network.inputs)
-    return np.resize(np.arange(count), (-(-count // batch), batch))
+    return network.inputs[np.resize(np.arange(count), -(-count // batch) * batch)]
 
 
 def _estimate(data: bytes, *, target: Target, **options: Any) -> bytes:
     program = _compiled(_opened(data), target, **options)
-    job = Job(
-        graph=program.graph,
-        target=target,
-        batch=program.batch,
-        activity="program",
-        inputs=_opened(data).activity,
-        program=program,
-    )
-    layers = cycles_by_layer(job)
+    layers = timeline_of(program).per_sample(program)
     return _speed(ESTIMATE, target, cycles=sum(layers.values()), layers=layers)
 
 
 def _simulate(data: bytes, *, target: Target, **options: Any) -> bytes:
     network = _opened(data)
     program = _compiled(network, target, **options)
-    runs, sums, layers = _runs(network, program.batch), Counter[str](), Counter[str]()
-    batches = (network.inputs[chosen] for chosen in runs)
-    results = backends.on_rtl(program, batches, spikes=False, layers=True)
-    for chosen, result in zip(runs, results, strict=True):
-        if wrong := np.count_nonzero(result.logits != network.logits[chosen]):
-            raise CheckError(
-                f"{wrong} of the RTL's logits differ from the golden model's. Compile this point, "
-                "and run `bishop verify` to find the layer."
-            )
+    inputs, sums, layers = _inputs(network, program.batch), Counter[str](), Counter[str]()
+    for result, comparison in Rtl(layers=True).compared(program, inputs):
+        comparison.check()
         total = result.total
-        assert total
         for layer in result.layers or []:
             layers[layer.name] += layer.cycles
         sums.update(
@@ -130,7 +111,7 @@ def _simulate(data: bytes, *, target: Target, **options: Any) -> bytes:
         )
 
     def means(counts: Counter[str]) -> dict[str, int]:
-        return {name: round(count / runs.size) for name, count in counts.items()}
+        return {name: round(count / len(inputs)) for name, count in counts.items()}
 
     return _speed(SIMULATION, target, **means(sums), layers=means(layers))
 
@@ -144,7 +125,7 @@ def _speed(source: str, target: Target, **figures: Any) -> bytes:
 def _energy(data: bytes, *, config: Config, cells: Cells, **options: Any) -> bytes:
     network = _opened(data)
     program = _compiled(network, Target(config, None), **options)
-    inputs = network.inputs[_runs(network, program.batch).ravel()]
+    inputs = _inputs(network, program.batch)
     energy = _meter(config, cells).measure(program, inputs, cells.dram_pj_per_byte)
     figures = {name: getattr(energy, name) for name in ENERGY}
     return json.dumps(sourced(ESTIMATE, **figures)).encode()
@@ -157,4 +138,6 @@ def _meter(config: Config, cells: Cells) -> Meter:
         liberty.write_bytes(cells.liberty[1].data)
         for name, file in cells.sram:
             (sram / name).write_bytes(file.data)
-        return Meter(config, technology(liberty, sram if cells.sram else None), cells.clock_mhz)
+        return Meter(
+            config, Technology.load(liberty, sram if cells.sram else None), cells.clock_mhz
+        )

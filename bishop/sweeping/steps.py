@@ -6,14 +6,12 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import cache, partial
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Protocol
 
 from bishop_fpga import tools
 from bishop_hw.errors import BishopError, InputError
-
-_SOURCE_SUFFIXES = (".py", ".json", ".toml", ".v", ".sv", ".vlt", ".cpp", ".h")
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Makers:
     def versions(self) -> dict[str, str]:
         """On this machine. A missing program raises a ToolError."""
         return {
-            **{name: _source_key(name) for name in self.code},
+            **{name: tools.source_key(name) for name in self.code},
             **{name: metadata.version(name).partition("+")[0] for name in self.libraries},
             **{name: tools.find(name).version for name in self.programs},
         }
@@ -112,14 +110,3 @@ def _content(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_content(each) for each in value]
     return value
-
-
-@cache
-def _source_key(name: str) -> str:
-    """Of a module, or of a package with its Verilog, C++ and tables."""
-    spec = util.find_spec(name)
-    assert spec and spec.origin
-    origin = Path(spec.origin)
-    paths = sorted(origin.parent.rglob("*")) if spec.submodule_search_locations else [origin]
-    sources = (path for path in paths if path.suffix in _SOURCE_SUFFIXES and path.is_file())
-    return tools.content_key([hashlib.sha256(path.read_bytes()).hexdigest() for path in sources])

@@ -47,7 +47,7 @@ class Config:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            _check_range(setting.name, getattr(self, setting.name), setting.metadata)
+            check_range(setting.name, getattr(self, setting.name), setting.metadata)
         for holds, rule in self._rules():
             if not holds:
                 raise InputError(f"Impossible config: {rule}.")
@@ -202,7 +202,7 @@ class Config:
         return PRESETS[preset].with_settings(settings)
 
 
-def _check_range(name: str, value: object, limits: Mapping[str, Any]) -> None:
+def check_range(name: str, value: object, limits: Mapping[str, Any]) -> None:
     low, high = limits["low"], limits["high"]
     in_range = type(value) is int and low <= value <= high
     if in_range and (limits["any_value"] or cast(int, value).bit_count() <= 1):

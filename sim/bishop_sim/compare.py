@@ -1,6 +1,5 @@
 """Compares what the RTL made in one run with the golden model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,26 +38,27 @@ class Comparison:
     mismatches: int
     first: Mismatch | None
     logits: list[list[int]]
-    cycles: int
+
+    def check(self) -> None:
+        if self.first:
+            raise CheckError(str(self.first))
 
 
 def compare_run(
     program: Program,
     samples: NDArray[np.uint8],
     first_sample: int,
-    run: list[Retired],
-    logits: NDArray[np.int64],
-    cycles: int,
-    readouts: Sequence[NDArray[np.int64]] = (),
+    output: bytes,
+    retired: list[Retired] | None,
 ) -> Comparison:
-    """Every spike as it left the spike generator, and the logits and readouts in memory."""
-    graph = program.graph
-    golden = evaluate(graph, samples, keep=True)
+    """The logits and readouts in memory, and with the monitor's log every spike as it was made."""
+    graph, logits, readouts = program.graph, program.unpack(output), program.unpack_readouts(output)
+    golden = evaluate(graph, samples, keep=retired is not None)
     order: dict[str, float] = {node.name: index for index, node in enumerate(graph.nodes)}
     unseen = {node.name for node in graph.nodes if isinstance(node, nodes.Neuron)}
     compared = mismatches = 0
     found = []
-    for tile in spike_tiles(program, run):
+    for tile in spike_tiles(program, retired) if retired else ():
         if tile.sample >= len(samples):
             continue
         whole = golden.tensors[tile.node][tile.sample]
@@ -72,7 +72,7 @@ def compare_run(
             spike = int(tile.spikes[step, channel, row, column])
             place = (step, token, int(tile.channels[channel]))
             found.append(Mismatch(first_sample + tile.sample, tile.node, *place, spike, 1 - spike))
-    if unseen:
+    if unseen and retired is not None:
         raise CheckError(f"The RTL gave no spikes of layer {min(unseen)!r}.")
 
     outputs = [(graph.nodes[-1].name, logits[:, None], golden.logits[:, None])]
@@ -90,4 +90,4 @@ def compare_run(
         found, key=lambda m: (m.sample, order[m.layer], m.step, m.token, m.channel), default=None
     )
     answers = program.answer(logits, readouts)[: len(samples)]
-    return Comparison(compared, mismatches, first, answers.tolist(), cycles)
+    return Comparison(compared, mismatches, first, answers.tolist())

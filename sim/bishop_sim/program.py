@@ -24,7 +24,7 @@ class Program(compiler.Program):
 
 def timed(program: compiler.Program) -> Program:
     cycles = program.estimated_cycles or timeline_of(program).cycles
-    return Program(**vars(program) | {"estimated_cycles": cycles})
+    return Program(**vars(replace(program, estimated_cycles=cycles)))
 
 
 def timeline_of(program: compiler.Program) -> Timeline:

@@ -1,9 +1,9 @@
 """Checks a program on the whole accelerator under cocotb, against the golden model."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
@@ -13,7 +13,7 @@ from bishop_hw import isa
 from bishop_hw.errors import CheckError, InputError
 from bishop_hw.isa import Buffer, Engine
 from bishop_sim.cocotb_runner import run_bench
-from bishop_sim.compare import Mismatch
+from bishop_sim.compare import Comparison, Mismatch
 from bishop_sim.system.design import MemoryFile, MemorySettings, system_sources
 from bishop_sw.compiler import Program
 
@@ -66,17 +66,18 @@ def verify(
                 waveform=waveform,
                 on_poll=lambda: bar.update(results.read_bytes().count(b"\n") - bar.n),
             )
-        runs = [json.loads(line) for line in results.read_text().splitlines()]
+        lines = msgspec.json.Decoder(tuple[Comparison, int]).decode_lines(results.read_bytes())
+    runs = [run for run, _ in lines]
     if len(runs) != len(first_samples):
         # Earlier failures may be mere mismatches.
         cause = bench.failures[-1] if bench.failures else "The bench stopped early."
         raise CheckError(f"A run did not get to its end. {cause} See {bench.log}.")
     return Verdict(
-        compared=sum(run["compared"] for run in runs),
-        mismatches=sum(run["mismatches"] for run in runs),
-        first=next((Mismatch(**run["first"]) for run in runs if run["first"]), None),
-        logits=[logits for run in runs for logits in run["logits"]],
-        cycles=[run["cycles"] for run in runs],
+        compared=sum(run.compared for run in runs),
+        mismatches=sum(run.mismatches for run in runs),
+        first=next((run.first for run in runs if run.first), None),
+        logits=[logits for run in runs for logits in run.logits],
+        cycles=[cycles for _, cycles in lines],
     )
 
 

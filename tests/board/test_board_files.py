@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import bishop
-from bishop.api.backends import board_of
 from bishop.cli import main
 from bishop_fpga import pll
 from bishop_fpga.boards import BOARDS, find_board
 from bishop_fpga.top import Top
 from bishop_hw.errors import InputError
+from bishop_sim.program import board_of
 from board.stand_in import StandIn
 
 SUGAR = """

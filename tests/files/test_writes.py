@@ -168,7 +168,8 @@ def test_the_cache_survives_a_kill_a_full_disk_and_two_processes(tmp_path, monke
         return sources
 
     monkeypatch.setattr(design, "unit_sources", lambda *arguments: sources)
-    assert stopped_in_mid_write(fetch, killed=True) and stopped_in_mid_write(fetch, killed=False)
+    assert stopped_in_mid_write(fetch, killed=True)
+    assert not stopped_in_mid_write(fetch, killed=False)  # a full cache does not cost the result
     monkeypatch.setattr(design, "unit_sources", generate_together)
     assert in_processes(fetch, fetch) == [0, 0]
     monkeypatch.setattr(design, "unit_sources", None)

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 
 import bishop
-from bishop.sweeping import store
 from bishop.sweeping.steps import perform
 from bishop_fpga import tools
 
@@ -14,11 +13,12 @@ from bishop_fpga import tools
 def cache(tmp_path, monkeypatch):
     """Each test starts with no sweep's results. Simulators stay shared with other tests."""
 
-    def folder(*parts):
-        (path := tmp_path.joinpath("cache", *parts)).mkdir(parents=True, exist_ok=True)
-        return path
+    def store(name, keep):
+        with monkeypatch.context() as patch:
+            patch.setenv("BISHOP_CACHE", str(tmp_path / "cache"))
+            return tools.Store(name, keep)
 
-    monkeypatch.setattr(store, "tools", SimpleNamespace(cache_folder=folder, prune=tools.prune))
+    monkeypatch.setattr("bishop.api.sweeps.Store", store)
     return tmp_path / "cache"
 
 

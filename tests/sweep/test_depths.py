@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 import bishop
-from bishop.api import backends
 from bishop.sweeping import area, speed, steps
+from bishop_fpga import tools
 from bishop_fpga.flow import Area
+from bishop_sim.verify import flip_weight
 from verification import tiny_library
 
 DEMO = '[[targets]]\nconfig = "demo"\n'
@@ -50,13 +51,10 @@ def test_rtl_figures_are_the_counters_of_a_run(sweep, performed, model, workload
 
 
 def test_wrong_logits_fail_the_point(sweep, performed, model, monkeypatch):
-    def wrong(*arguments, on_rtl=backends.on_rtl, **options):
-        return (replace(run, logits=run.logits + 1) for run in on_rtl(*arguments, **options))
-
-    monkeypatch.setattr(backends, "on_rtl", wrong)
+    monkeypatch.setattr(speed, "for_board", lambda program, board: flip_weight(program))
     result = sweep(f'depth = "rtl"\n{model}{DEMO}')
     assert (result.points[0].cycles, result.points[0].refused) == (None, False)
-    with pytest.raises(bishop.CheckError, match="10 of the RTL's logits differ"):
+    with pytest.raises(bishop.CheckError, match="first differs in layer"):
         result.check()
 
 
@@ -117,7 +115,7 @@ def test_other_code_or_tools_give_another_key(tmp_path, monkeypatch):
     def key(verilog, version):
         (tmp_path / "made_up/memory.sv").write_text(verilog)
         monkeypatch.setattr(steps.tools, "find", lambda name: SimpleNamespace(version=version))
-        steps._source_key.cache_clear()
+        tools.source_key.cache_clear()
         steps.Makers.versions.cache_clear()
         return steps.Step(bytes, steps.Makers(("made_up",), programs=("yosys",))).key
 

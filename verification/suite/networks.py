@@ -9,11 +9,12 @@ from pathlib import Path
 from bishop_hw import isa
 from bishop_hw.isa import Engine, Opcode
 from bishop_hw.registers import Counter
+from bishop_sim.backends import HardwareRun
 from bishop_sw.compiler import Program
 from verification.cases import Case
 from verification.configs import TINY
 from verification.networks import BLOCKS
-from verification.regression import Checked, run_checked
+from verification.regression import run_checked
 from verification.suite.common import Arguments, compiled, estimated_cycles, require
 
 _PRUNED = ("pruned_attention",) * 2
@@ -78,7 +79,8 @@ def _transfers(instructions: list[isa.Instruction]) -> Iterator[isa.Move]:
     return (each for each in instructions if isinstance(each, isa.Move))
 
 
-def _check_counters(case: Case, program: Program, run: Checked) -> None:
+def _check_counters(case: Case, program: Program, run: HardwareRun) -> None:
+    assert run.retired
     count = run.counters
     for counter, expected in _known_counts(program).items():
         require(count[counter] == expected, f"{counter.name} is {count[counter]}, not {expected}")

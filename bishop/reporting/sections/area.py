@@ -3,9 +3,10 @@
 from matplotlib.figure import Figure
 
 from bishop.reporting import drawing
-from bishop.reporting.builds import Area, Asic, Fpga, Use
 from bishop.reporting.parts import Chart, Exhibit, Source, Table
 from bishop.reporting.text import compact, exact, percent, whole
+from bishop_fpga.asic.flow import AsicReport, UnitArea
+from bishop_fpga.flow.report import Area, BitstreamReport, SynthesisReport, Use
 
 _RESOURCES = {"luts": "LUTs", "ffs": "flip-flops", "brams": "block RAMs", "dsps": "DSPs"}
 _SITES = {
@@ -21,31 +22,33 @@ _SITES = {
 """nextpnr's names for the ECP5's and Gowin's."""
 
 
-def exhibit(file: str, build: Fpga | Asic) -> Exhibit | None:
+def exhibit(file: str, build: SynthesisReport | AsicReport) -> Exhibit | None:
     if not build.units:
         return None
-    return _of_fpga(file, build) if isinstance(build, Fpga) else _of_asic(file, build)
+    return _of_fpga(file, build) if isinstance(build, SynthesisReport) else _of_asic(file, build)
 
 
-def _of_fpga(file: str, build: Fpga) -> Exhibit:
+def _of_fpga(file: str, build: SynthesisReport) -> Exhibit:
     units = dict(sorted(build.units.items(), key=lambda item: -item[1].luts))
     caption = "LUTs include LUT RAM and carry cells."
     charts = [_by_unit("area", "Logic per unit", caption, units, ("luts", "ffs"))]
     if owners := {name: area for name, area in units.items() if area.brams or area.dsps}:
         caption = "Block RAMs are the family's full-size blocks."
         charts += [_by_unit("blocks", "RAMs and DSPs per unit", caption, owners, ("brams", "dsps"))]
-    if sites := {_SITES[k]: use for k, use in (build.utilization or {}).items() if k in _SITES}:
+    routed = build if isinstance(build, BitstreamReport) else None
+    if routed and (sites := {_SITES[k]: v for k, v in routed.utilization.items() if k in _SITES}):
         charts.append(_fill(sites))
 
     rows = [
         [name, *(exact(getattr(area, each)) for each in _RESOURCES)]
-        for name, area in [*units.items(), ("total", build)]
+        for name, area in [*units.items(), ("total", build.area)]
     ]
+    where = routed.board if routed else build.family
     name, first = next(iter(units.items()))
     return Exhibit(
         file,
-        f"{build.top} takes {build.luts:,} LUTs on {build.board or build.family}. Its largest unit "
-        f"is {name}, with {percent(first.luts, build.luts)} of them.",
+        f"{build.top} takes {build.area.luts:,} LUTs on {where}. "
+        f"Its largest unit is {name}, with {percent(first.luts, build.area.luts)} of them.",
         charts,
         [Table("Area of each unit", [Source.SYNTHESIS], ["unit", *_RESOURCES.values()], rows)],
     )
@@ -82,9 +85,9 @@ def _fill(sites: dict[str, Use]) -> Chart:
         axes = figure.subplots()
         drawing.name_rows(axes, names, "")
         drawing.bars(axes, [1] * len(uses), drawing.GRID)
-        drawing.bars(axes, [use.used / use.available for use in uses], drawing.BLUE)
+        drawing.bars(axes, [use["used"] / use["available"] for use in uses], drawing.BLUE)
         for row, use in enumerate(uses):
-            text = f"{percent(use.used, use.available)} of {use.available:,}"
+            text = f"{percent(use['used'], use['available'])} of {use['available']:,}"
             axes.text(1.03, row, text, va="center", size=8, color=drawing.MUTED)
         axes.set(xlim=(0, 1.35), xticks=[])
         axes.spines.bottom.set_visible(False)
@@ -99,7 +102,7 @@ def _fill(sites: dict[str, Use]) -> Chart:
     )
 
 
-def _of_asic(file: str, build: Asic) -> Exhibit:
+def _of_asic(file: str, build: AsicReport) -> Exhibit:
     units = sorted(build.units.items(), key=lambda item: -item[1].area_um2)
     shown, note = drawing.largest(units, lambda item: item[1].area_um2)
 
@@ -118,9 +121,10 @@ def _of_asic(file: str, build: Asic) -> Exhibit:
         draw=draw,
         height=drawing.height_of(len(shown)),
     )
+    total = UnitArea(build.area_um2, build.logic_um2, build.sram_um2, share=1)
     rows = [
         [name, *map(whole, (area.area_um2, area.logic_um2, area.sram_um2))]
-        for name, area in [*units, ("total", build)]
+        for name, area in [*units, ("total", total)]
     ]
     return Exhibit(
         file,

@@ -10,8 +10,8 @@ from matplotlib.ticker import LogLocator
 
 from bishop.reporting import drawing
 from bishop.reporting.parts import Chart, Exhibit, Source, Table
-from bishop.reporting.sweeps import Front, Point, Sweep
 from bishop.reporting.text import compact, counted, exact, label
+from bishop.sweeping.results import Front, Point, Sweep
 
 _SOURCES = {
     "config": Source.CONFIG,
@@ -71,14 +71,14 @@ def _sources(points: Sequence[Point], figures: Iterable[str]) -> list[Source]:
 
 def _chart(sweep: Sweep, front: Front, first: str, other: str | None) -> Chart:
     """With no `other` objective, the points lie side by side in their order."""
-    points = [p for p in sweep.points if p.model == front.model and sweep.has_objectives(p)]
+    points = [p for p in sweep.points if p.model == front.model and p.has(sweep.objectives)]
     best = [sweep.points[index] for index in front.points]
     colours = dict(zip(dict.fromkeys(point.target for point in points), cycle(_COLOURS)))
     order = {id(point): index for index, point in enumerate(sweep.points)}
 
     def places(some: Sequence[Point]) -> tuple[list[float], list[float]]:
-        across = [p.figures[other] if other else order[id(p)] for p in some]
-        return across, [point.figures[first] for point in some]
+        across = [getattr(p, other) if other else order[id(p)] for p in some]
+        return across, [getattr(point, first) for point in some]
 
     def axis_title(figure: str) -> str:
         origins = " or ".join(each.value for each in _sources(points, [figure]))
@@ -128,7 +128,7 @@ def _scale(axes: Axes, across: Sequence[float], up: Sequence[float]) -> None:
 def _front_table(sweep: Sweep, front: Front) -> Table:
     best = [sweep.points[index] for index in front.points]
     rows = [
-        [f"{number}. {point.label}", *(exact(point.figures[each]) for each in sweep.objectives)]
+        [f"{number}. {point.label}", *(exact(getattr(point, each)) for each in sweep.objectives)]
         for number, point in enumerate(best, start=1)
     ]
     title = f"The front of {front.model}" if front.model else "The front"

@@ -7,17 +7,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bishop.reporting import drawing
-from bishop.reporting.builds import Asic, Clock, Fpga, Step
 from bishop.reporting.parts import Chart, Exhibit, Source, Table
 from bishop.reporting.text import label
+from bishop_fpga.asic.flow import AsicReport
+from bishop_fpga.flow.report import BitstreamReport, Clock, Step, SynthesisReport
 
 _OPENSTA_STEP = re.compile(r"^ *-?\d+\.\d+ +(\d{1,9}\.\d+) [\^v] (.+)$", re.MULTILINE)
 
 
-def exhibit(file: str, build: Fpga | Asic) -> Exhibit | None:
-    if isinstance(build, Asic):
+def exhibit(file: str, build: SynthesisReport | AsicReport) -> Exhibit | None:
+    if isinstance(build, AsicReport):
         return _of_asic(file, build)
-    if not build.clocks:
+    if not isinstance(build, BitstreamReport):
         return None
     worst = min(build.clocks, key=lambda clock: clock.fmax_mhz / clock.clock_mhz)
     which = "has the least margin. It " if len(build.clocks) > 1 else ""
@@ -37,7 +38,7 @@ def exhibit(file: str, build: Fpga | Asic) -> Exhibit | None:
     )
 
 
-def _of_asic(file: str, build: Asic) -> Exhibit | None:
+def _of_asic(file: str, build: AsicReport) -> Exhibit | None:
     launch = build.critical_path.partition("data arrival time")[0]
     path = [Step(pin.strip(), float(time)) for time, pin in _OPENSTA_STEP.findall(launch)]
     if not path:
@@ -52,7 +53,7 @@ def _of_asic(file: str, build: Asic) -> Exhibit | None:
 
 
 def _path(
-    title: str, path: Sequence[Step], clock: Clock | Asic, source: Source, caption: str
+    title: str, path: Sequence[Step], clock: Clock | AsicReport, source: Source, caption: str
 ) -> Chart:
     delays = np.diff([0, *(step.arrival_ns for step in path)]).tolist()
     shown, note = drawing.largest(list(zip(path, delays, strict=True)), lambda pair: pair[1])

@@ -13,6 +13,7 @@ from bishop_fpga.asic.technology import Technology
 from bishop_fpga.estimate.rams import rams
 from bishop_fpga.flow.netlist import Cell, Netlist
 from bishop_fpga.flow.workspace import TIME_LIMIT, versions, workspace
+from bishop_fpga.records import Amount, Count, Positive, restore
 from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
 from bishop_hw.verilog import IP_CORE, top_name, unit_sources, without_initial_values
@@ -37,9 +38,9 @@ class Chip:
 
 @dataclass(frozen=True)
 class UnitArea:
-    area_um2: float
-    logic_um2: float
-    sram_um2: float
+    area_um2: Amount
+    logic_um2: Amount
+    sram_um2: Amount
     share: float
 
 
@@ -49,18 +50,18 @@ class AsicReport:
 
     top: str
     library: str
-    config: Mapping[str, int]
-    area_um2: float
-    logic_um2: float
-    sram_um2: float
+    config: Mapping[str, Count]
+    area_um2: Amount
+    logic_um2: Amount
+    sram_um2: Amount
     units: Mapping[str, UnitArea]
     cells: Mapping[str, int]
     max_fanout: int
     """Of any net but the clock."""
-    fmax_mhz: float
-    clock_mhz: float
+    fmax_mhz: Positive
+    clock_mhz: Positive
     critical_path: str
-    power_mw: float
+    power_mw: Amount
     power_parts_mw: Mapping[str, float]
     power_assumes: str
     netlist: Path
@@ -84,6 +85,10 @@ class AsicReport:
         files = {"netlist": str(self.netlist), "sdc": str(self.sdc)}
         facts = {"stage": "before layout", "timing_met": self.timing_met}
         return {"format_version": FORMAT_VERSION, **asdict(self), **files, **facts}
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "AsicReport":
+        return restore(AsicReport, stored, FORMAT_VERSION)
 
 
 def build_asic(

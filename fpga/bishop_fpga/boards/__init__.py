@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from bishop_fpga.boards.board import BUS_BITS, Board, Sdram
+from bishop_fpga.boards.board import BUS_BITS, Board, Sdram, Target
 from bishop_fpga.boards.description import read_board
 from bishop_hw.errors import InputError
 
-__all__ = ["BOARDS", "BUS_BITS", "Board", "Sdram", "find_board"]
+__all__ = ["BOARDS", "BUS_BITS", "Board", "Sdram", "Target", "find_board"]
 
 BOARDS = {path.stem: read_board(path) for path in sorted(Path(__file__).parent.glob("*.toml"))}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from amaranth.build import Platform
 
@@ -91,3 +91,10 @@ class Board:
             "baud": self.baud,
             "sdram": self.sdram and asdict(self.sdram),
         }
+
+
+class Target(NamedTuple):
+    """A config alone, or on a board."""
+
+    config: Config
+    board: Board | None

@@ -11,7 +11,7 @@ from typing import Any
 from bishop_fpga import tools
 from bishop_fpga.flow.area import CONTAINERS
 from bishop_fpga.flow.netlist import Cell
-from bishop_fpga.flow.report import Clock, Step
+from bishop_fpga.flow.report import Clock, Step, Use
 from bishop_fpga.flow.toolchains import NETLIST, Toolchain
 from bishop_fpga.flow.yosys import Synthesis
 from bishop_hw.errors import CheckError
@@ -37,7 +37,7 @@ _RESOURCES = {
 @dataclass(frozen=True)
 class Routing:
     clocks: tuple[Clock, ...]
-    utilization: Mapping[str, Mapping[str, int]]
+    utilization: Mapping[str, Use]
 
 
 def run_nextpnr(

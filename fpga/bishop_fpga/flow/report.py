@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
+import msgspec
+
+from bishop_fpga.records import Amount, Count, Number, Positive, Size, restore
 from bishop_hw.errors import CheckError
 
 FORMAT_VERSION = 1
@@ -14,10 +17,10 @@ FORMAT_VERSION = 1
 class Area:
     """`luts` includes LUT RAM, shift registers and carry cells. `brams` are full-size blocks."""
 
-    luts: int = 0
-    ffs: int = 0
-    brams: float = 0
-    dsps: int = 0
+    luts: Count = 0
+    ffs: Count = 0
+    brams: Amount = 0
+    dsps: Count = 0
 
     def __add__(self, other: "Area") -> "Area":
         brams = self.brams + other.brams
@@ -30,7 +33,7 @@ class Step:
     """A register or named signal on a path, and the time at which the path reaches it."""
 
     signal: str
-    arrival_ns: float
+    arrival_ns: Number
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,10 @@ class Clock:
     """One clock domain after routing, with its slowest path from register to register."""
 
     name: str
-    clock_mhz: float
-    fmax_mhz: float
-    logic_ns: float
-    routing_ns: float
+    clock_mhz: Positive
+    fmax_mhz: Positive
+    logic_ns: Amount
+    routing_ns: Amount
     path: tuple[Step, ...]
 
     @property
@@ -82,7 +85,7 @@ class SynthesisReport:
 
     top: str
     family: str
-    config: Mapping[str, int]
+    config: Mapping[str, Count]
     area: Area
     units: Mapping[str, Area]
     cells: Mapping[str, int]
@@ -92,6 +95,18 @@ class SynthesisReport:
         """The contents of report.json."""
         fields = asdict(self)
         return {"format_version": FORMAT_VERSION, **fields.pop("area"), **fields}
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "SynthesisReport":
+        kind = BitstreamReport if "clocks" in stored else SynthesisReport
+        return restore(
+            kind, stored | {"area": {k: stored.get(k) for k in vars(Area())}}, FORMAT_VERSION
+        )
+
+
+class Use(TypedDict):
+    used: Count
+    available: Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,8 +120,8 @@ class BitstreamReport(SynthesisReport):
     seed: int
     """The best of `seeds`."""
     seeds: tuple[Attempt, ...]
-    clocks: tuple[Clock, ...]
-    utilization: Mapping[str, Mapping[str, int]]
+    clocks: Annotated[tuple[Clock, ...], msgspec.Meta(min_length=1)]
+    utilization: Mapping[str, Use]
     bitstream: Path | None
     programmer: tuple[str, ...] = ()
     """The board's, for `bishop flash`."""

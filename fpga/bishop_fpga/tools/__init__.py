@@ -4,18 +4,19 @@ from bishop_fpga.tools.folders import (
     cache_folder,
     content_key,
     keep_log,
-    package_key,
     prune,
     scratch_folder,
+    source_key,
 )
 from bishop_fpga.tools.health import Diagnosis, Finding, doctor, libpython
 from bishop_fpga.tools.locate import find
 from bishop_fpga.tools.process import TimeLimitError, Tool
-from bishop_fpga.tools.results import run_once
+from bishop_fpga.tools.store import Store, run_once
 
 __all__ = [
     "Diagnosis",
     "Finding",
+    "Store",
     "TimeLimitError",
     "Tool",
     "cache_folder",
@@ -24,8 +25,8 @@ __all__ = [
     "find",
     "keep_log",
     "libpython",
-    "package_key",
     "prune",
     "run_once",
     "scratch_folder",
+    "source_key",
 ]

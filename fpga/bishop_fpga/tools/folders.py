@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import metadata, resources
+from importlib import util
 from pathlib import Path
 
 import platformdirs
@@ -18,6 +18,7 @@ import platformdirs
 from bishop_hw.errors import ToolError
 
 LOGS_KEPT = 100
+_SOURCE_SUFFIXES = (".py", ".json", ".toml", ".v", ".sv", ".vlt", ".cpp", ".h")
 
 
 def cache_folder(*parts: str) -> Path:
@@ -40,10 +41,14 @@ def content_key(*parts: object) -> str:
 
 
 @cache
-def package_key(package: str) -> str:
-    """Changes with any Python source of `package`, and with Amaranth's version."""
-    sources = sorted(Path(str(resources.files(package))).rglob("*.py"))
-    return content_key(metadata.version("amaranth"), [path.read_text("utf-8") for path in sources])
+def source_key(name: str) -> str:
+    """Of a module, or of a package with its Verilog, C++ and tables."""
+    spec = util.find_spec(name)
+    assert spec and spec.origin
+    origin = Path(spec.origin)
+    paths = sorted(origin.parent.rglob("*")) if spec.submodule_search_locations else [origin]
+    sources = (path for path in paths if path.suffix in _SOURCE_SUFFIXES and path.is_file())
+    return content_key([hashlib.sha256(path.read_bytes()).hexdigest() for path in sources])
 
 
 @contextmanager

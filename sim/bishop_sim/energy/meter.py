@@ -12,14 +12,13 @@ from bishop_fpga.asic.power import Circuit
 from bishop_fpga.asic.replay import Replay
 from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
-from bishop_hw.registers import Counter
+from bishop_sim.backends import Rtl
 from bishop_sim.energy.sampler import Sampler
 from bishop_sim.program import timed
 from bishop_sim.system.design import MemorySettings
-from bishop_sim.system.fast import build_simulator, simulate
+from bishop_sim.system.fast import build_simulator
 from bishop_sw.compiler import Program
-from bishop_sw.compiler.tensors import pieces
-from bishop_sw.graph import golden
+from bishop_sw.compiler.tensors import ceil_div
 
 DRAM_PJ_PER_BYTE = 160.0
 """An assumption: 20 pJ a bit, for the chip and its interface together."""
@@ -79,9 +78,8 @@ class Meter:
         check_dram_cost(dram_pj_per_byte)
         if program.config != self._config:
             raise InputError("The program is for another config. Compile it for this one.")
-        runs = [samples[run] for run in pieces(range(len(samples)), program.batch)]
-        period = max(timed(program).estimated_cycles * len(runs) // SAMPLED_CYCLES, 1)
-        cycles = words = 0
+        estimate = timed(program).estimated_cycles * ceil_div(len(samples), program.batch)
+        period = max(estimate // SAMPLED_CYCLES, 1)
         with tools.scratch_folder() as folder:
             # From zeros: noise in words that nothing has written would count as toggles.
             extra = (
@@ -89,24 +87,17 @@ class Meter:
                 f"+samples={folder / 'samples'}",
                 f"+period={period}",
             )
-            with simulate(
-                program.executable, MemorySettings(extra=extra), None, self._simulator
-            ) as rtl:
-                for run in runs:
-                    outcome = rtl.run(program.pack(run))
-                    logits = program.unpack(outcome.output)[: len(run)]
-                    if (logits != golden.evaluate(program.graph, run).logits).any():
-                        raise CheckError("The RTL's logits are wrong. Run `bishop verify`.")
-                    cycles += outcome.counters[Counter.CYCLES]
-                    words += outcome.counters[Counter.WORDS_READ]
-                    words += outcome.counters[Counter.WORDS_WRITTEN]
+            rtl = Rtl(memory=MemorySettings(extra=extra), simulator=self._simulator)
+            totals = [run.total for run in rtl.checked(program, samples)]
             before, after = self._sampler.read(folder / "samples")
 
         chosen = np.random.default_rng(0).permutation(len(after))
         chosen = np.resize(chosen, max(len(chosen) // _WORD, 1) * _WORD)
         activity = self._replay.activity(before[chosen], after[chosen])
-        dram_bytes = round(words * self._config.bus_bytes / len(samples))
-        cycles = round(cycles / len(samples))
+        dram_bytes = round(
+            sum(each.bytes_read + each.bytes_written for each in totals) / len(samples)
+        )
+        cycles = round(sum(each.cycles for each in totals) / len(samples))
         seconds = cycles / self._clock_mhz / 1e6
         joules = {kind: each * cycles for kind, each in activity.joules.items()}
         joules["leakage"] = self._circuit.leakage_watts() * seconds

@@ -1,16 +1,14 @@
 """The cocotb regression of the whole accelerator. `bishop_sim.verify` sets it up and reads it."""
 
-import json
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
 import cocotb
+import msgspec
 import numpy as np
 from cocotb.triggers import ClockCycles, FallingEdge, First, Timer
 
-from bishop_hw.errors import CheckError
 from bishop_hw.executable import check_status
 from bishop_hw.registers import Counter, Register
 from bishop_sim.cocotb_runner import bench_parameters
@@ -61,10 +59,7 @@ class Host:
         await ClockCycles(self.dut.clk, 4)
         run = read_run(self.log)
         check_status(await self.access(Register.STATUS))
-        output = self.memory.read_output()
-        logits, readouts = program.unpack(output), program.unpack_readouts(output)
-        cycles = await self.access(Counter.CYCLES)
-        return compare_run(program, samples, first, run, logits, cycles, readouts)
+        return compare_run(program, samples, first, self.memory.read_output(), run)
 
 
 @cache
@@ -80,7 +75,7 @@ async def matches_golden_model(dut: Any, sample: int) -> None:
     if sample == 0:
         await host.reset()
     comparison = await host.check(sample)
-    with (FOLDER / "comparisons").open("a") as results:
-        print(json.dumps(asdict(comparison)), file=results)
-    if comparison.first:
-        raise CheckError(str(comparison.first))
+    cycles = await host.access(Counter.CYCLES)
+    with (FOLDER / "comparisons").open("ab") as results:
+        results.write(msgspec.json.Encoder().encode_lines([(comparison, cycles)]))
+    comparison.check()

@@ -1,7 +1,7 @@
 """The sources of the simulated system, and the file that is its memory."""
 
-import os
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from bishop_fpga import tools
 from bishop_hw.bus import BURST
 from bishop_hw.config import Config
 from bishop_hw.executable import Executable
-from bishop_hw.files import atomic_file
 from bishop_hw.gateware.accelerator import PROBE
 from bishop_hw.gateware.cores import own_cores
 from bishop_hw.verilog import top_name, unit_sources, without_initial_values
@@ -45,19 +44,13 @@ def cached_sources(config: Config, unit: str = "accelerator") -> dict[str, str]:
         place: rtlil.convert(core(config), emit_src=False)
         for place, core in own_cores(config).items()
     }
-    folder = tools.cache_folder("verilog")
-    key = tools.content_key(settings, cores, tools.package_key("bishop_hw"))
-    cached = folder / f"{unit}-{key}.v"
-    name = f"{top_name(unit)}.v"
-    try:
-        os.utime(cached)
-        text = cached.read_text("utf-8")
-    except FileNotFoundError:
-        text = without_initial_values(unit_sources(config, unit)[name])
-        with atomic_file(cached) as scratch:
-            scratch.write_text(text, "utf-8")
-        tools.prune(folder, keep=DESIGNS_KEPT)
-    return {name: text}
+    store, name = tools.Store("verilog", DESIGNS_KEPT), f"{top_name(unit)}.v"
+    key = tools.content_key(
+        unit, settings, cores, tools.source_key("bishop_hw"), version("amaranth")
+    )
+    if (text := store.get(key)) is None:
+        store.put(key, text := without_initial_values(unit_sources(config, unit)[name]).encode())
+    return {name: text.decode()}
 
 
 def system_sources(config: Config, host: str) -> dict[str, str]:

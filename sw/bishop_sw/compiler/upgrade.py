@@ -46,5 +46,5 @@ def lower_again(graph: Graph, config: Config, batch: int, stored: list[StoredLay
     for new, old in zip(program.layers, namesakes(program.layers), strict=True):
         seen = msgspec.structs.asdict(old).items()
         kept = {key: value for key, value in seen if None not in (value, getattr(new, key))}
-        layers.append(replace(new, **kept | {"threshold": new.threshold}))
+        layers.append(replace(replace(new, **kept), threshold=new.threshold))
     return replace(program, layers=tuple(layers))

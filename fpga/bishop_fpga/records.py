@@ -1,4 +1,4 @@
-"""Reading JSON into records whose every value is checked, so that a figure can trust them."""
+"""Reading JSON into records whose every value is checked, so that a report can trust them."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -15,10 +15,6 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Kind = TypeVar("Kind")
 
 
-class Record(msgspec.Struct):
-    """Keys that it does not name are ignored."""
-
-
 def restore(kind: type[Kind], stored: dict[str, Any], newest: int) -> Kind:
     """Raises a ValueError whose text is a clause about the file."""
     version = stored.get("format_version")
@@ -27,6 +23,6 @@ def restore(kind: type[Kind], stored: dict[str, Any], newest: int) -> Kind:
     if version > newest:
         raise ValueError(f"it has format {version}, and this release reads up to {newest}")
     try:
-        return msgspec.convert(stored, kind)
+        return msgspec.convert(stored, kind, dec_hook=lambda path_type, text: path_type(text))
     except msgspec.ValidationError as error:
         raise ValueError(f"it is damaged: {error}") from None

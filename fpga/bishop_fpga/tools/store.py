@@ -1,17 +1,21 @@
-"""Keeps the results of steps in the user's cache, where every sweep finds them."""
+"""Keeps the results of long work in the user's cache, by the content that it read."""
 
 import hashlib
 import logging
 import os
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from bishop_fpga import tools
+import msgspec
+
+from bishop_fpga.tools.folders import cache_folder, content_key, prune
 from bishop_hw.errors import InputError
 from bishop_hw.files import atomic_file
 
 logger = logging.getLogger(__name__)
 
-FIGURES_KEPT = 100_000
-NETWORKS_KEPT = 40
+RESULTS_KEPT = 60
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -19,8 +23,8 @@ class Store:
     """A file for each key, which starts with the checksum of the rest."""
 
     def __init__(self, name: str, keep: int) -> None:
-        self._folder = tools.cache_folder("sweeps", name)
-        tools.prune(self._folder, keep)
+        self._folder = cache_folder(name)
+        prune(self._folder, keep)
 
     def get(self, key: str) -> bytes | None:
         """None if it is absent or damaged."""
@@ -38,3 +42,16 @@ class Store:
                 scratch.write_bytes(hashlib.sha256(data).digest() + data)
         except InputError as error:  # a full cache must not cost the result
             logger.warning("%s", error)
+
+
+def run_once(key: str, folder: Path, outputs: Sequence[str], run: Callable[[], object]) -> None:
+    """Have `run` write `outputs` in `folder`, unless an earlier run with this key did."""
+    store, key = Store("results", RESULTS_KEPT), content_key(key, outputs)
+    if kept := store.get(key):
+        logger.info("Reusing %s from an earlier run with the same inputs", outputs[0])
+        for name, data in zip(outputs, msgspec.msgpack.decode(kept), strict=True):
+            (folder / name).write_bytes(zlib.decompress(data))
+    else:
+        run()
+        files = [zlib.compress((folder / name).read_bytes(), level=1) for name in outputs]
+        store.put(key, msgspec.msgpack.encode(files))
