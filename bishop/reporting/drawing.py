@@ -112,6 +112,12 @@ def largest(rows: Sequence[Row], size: Callable[[Row], float]) -> tuple[list[Row
     return [rows[index] for index in sorted(ranked[:MOST_ROWS])], note
 
 
+def rows_of(figure: Figure, names: Sequence[str], title: str) -> Axes:
+    axes = figure.subplots()
+    name_rows(axes, names, title)
+    return axes
+
+
 def name_rows(axes: Axes, names: Sequence[str], title: str) -> None:
     """Sets up a chart with a row for each name, from the top down."""
     axes.set_yticks(range(len(names)), [label(name) for name in names], color=INK, size=8.5)

@@ -39,8 +39,7 @@ def _activity(inputs: Sequence[LayerInput]) -> Chart:
     shown, note = drawing.largest(inputs, lambda each: each.active_bundles)
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, [each.name for each in shown], "share of the input")
+        axes = drawing.rows_of(figure, [each.name for each in shown], "share of the input")
         drawing.bars(axes, [each.active_bundles for each in shown], drawing.PALE)
         drawing.bars(axes, [each.density for each in shown], drawing.INK, height=0.3)
         drawing.write_ticks(axes.xaxis, percent)
@@ -65,8 +64,7 @@ def _split(layers: Sequence[Layer]) -> Chart:
     }
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, [layer.name for layer in shown], "adds")
+        axes = drawing.rows_of(figure, [layer.name for layer in shown], "adds")
         drawing.stack(axes, parts, colours)
         drawing.key(figure, colours)
 

@@ -82,8 +82,7 @@ def _fill(sites: dict[str, Use]) -> Chart:
     uses = [sites[name] for name in names]
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, names, "")
+        axes = drawing.rows_of(figure, names, "")
         drawing.bars(axes, [1] * len(uses), drawing.GRID)
         drawing.bars(axes, [use["used"] / use["available"] for use in uses], drawing.BLUE)
         for row, use in enumerate(uses):

@@ -42,8 +42,7 @@ def _cycles(layers: Sequence[Layer], note: str) -> Chart:
     }
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, [layer.name for layer in layers], "cycles")
+        axes = drawing.rows_of(figure, [layer.name for layer in layers], "cycles")
         drawing.bars(axes, [layer.cycles for layer in layers], drawing.PALE)
         floors = [min(layer.roofline_cycles, layer.cycles) for layer in layers]
         drawing.bars(axes, floors, [colours[layer.bound_by] for layer in layers])
@@ -64,8 +63,7 @@ def _stall_chart(layers: Sequence[Layer], causes: Sequence[str], note: str) -> C
     colours = dict(zip(causes, cycle(_STALL_COLOURS)))
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, [layer.name for layer in layers], "stalled cycles")
+        axes = drawing.rows_of(figure, [layer.name for layer in layers], "stalled cycles")
         drawing.stack(axes, {cause: _stalls(layers, cause) for cause in causes}, colours)
         drawing.key(figure, colours)
 

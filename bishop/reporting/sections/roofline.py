@@ -83,8 +83,7 @@ def _bounds(layers: Sequence[Layer]) -> Chart:
     names = [name for name, _ in cycles.most_common()]
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, names, "")
+        axes = drawing.rows_of(figure, names, "")
         colours = [drawing.UNIT_COLOURS.get(name, drawing.INK) for name in names]
         lengths = [cycles[name] for name in names]
         drawing.labelled_bars(axes, lengths, colours, lambda each: percent(each, cycles.total()))

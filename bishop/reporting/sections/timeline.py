@@ -21,8 +21,7 @@ def exhibit(file: str, measured: Measurement) -> Exhibit:
     means = {lane: fmean(shares) for lane, shares in timeline.lanes.items()}
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, list(timeline.lanes), "cycle")
+        axes = drawing.rows_of(figure, list(timeline.lanes), "cycle")
         for row, (lane, shares) in enumerate(timeline.lanes.items()):
             floor, colour = row + _LANE_HEIGHT / 2, drawing.UNIT_COLOURS.get(lane, drawing.INK)
             axes.axhspan(floor - _LANE_HEIGHT, floor, color="#f3f5f8", linewidth=0)

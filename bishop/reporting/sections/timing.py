@@ -60,8 +60,7 @@ def _path(
     period = 1000 / clock.clock_mhz
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        drawing.name_rows(axes, [step.signal for step, _ in shown], "ns")
+        axes = drawing.rows_of(figure, [step.signal for step, _ in shown], "ns")
         colour = drawing.BLUE if clock.fmax_mhz >= clock.clock_mhz else drawing.RED
         starts = [step.arrival_ns - delay for step, delay in shown]
         drawing.bars(axes, [delay for _, delay in shown], colour, starts)
@@ -88,9 +87,8 @@ def _budget(clocks: Sequence[Clock]) -> Chart:
     }
 
     def draw(figure: Figure) -> None:
-        axes = figure.subplots()
         names = [f"{label(each.name, 16)}, {each.clock_mhz:g} MHz" for each in clocks]
-        drawing.name_rows(axes, names, "ns")
+        axes = drawing.rows_of(figure, names, "ns")
         drawing.stack(axes, parts, colours)
         drawing.key(figure, colours)
 
