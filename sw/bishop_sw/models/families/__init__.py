@@ -42,7 +42,7 @@ def make_spec(
     if unknown := sorted(settings.keys() - {field.name for field in fields(Spec)}):
         known = ["width", "depth", "mlp_ratio", *(field.name for field in fields(Spec)[1:])]
         raise InputError(f"Unknown setting {', '.join(unknown)}. Choose from {', '.join(known)}.")
-    given = {
+    given: dict[str, Any] = {
         k: tuple(v) if isinstance(v, list) else v for k, v in settings.items() if v is not None
     }
     width = variant.width if width is None else width
