@@ -1,4 +1,4 @@
-"""Builds and lints designs with Verilator. Builds are cached by content and tool version."""
+"""Builds designs with Verilator. Builds are cached by content and tool version."""
 
 import logging
 import os
@@ -13,7 +13,6 @@ from filelock import FileLock
 
 from bishop_fpga import tools
 from bishop_hw.files import atomic_file
-from bishop_hw.verilog import WAIVERS
 
 logger = logging.getLogger(__name__)
 
@@ -45,27 +44,19 @@ def build(sources: Mapping[str, str], top: str, flags: Sequence[str] = ()) -> Pa
         if not executable.exists():
             logger.info("Building a simulator of %s with Verilator", top)
             with tools.scratch_folder() as folder:
-                arguments = [*_VERILATE, *flags, "--top-module", top, *_write(sources, folder)]
+                arguments = [
+                    *_VERILATE,
+                    *flags,
+                    "--top-module",
+                    top,
+                    *write_sources(sources, folder),
+                ]
                 _publish(_compile(verilator, arguments, flags, folder), executable)
             tools.prune(builds, keep=BUILDS_KEPT)
     return executable
 
 
-def lint(sources: Mapping[str, str], top: str) -> list[str]:
-    """Verilator's warnings and errors under `-Wall`, less the WAIVERS. A clean design has none."""
-    verilator = tools.find("verilator")
-    flags = ["--lint-only", "-Wall", *(f"-Wno-{rule}" for rule in WAIVERS), "--top-module", top]
-    with tools.scratch_folder() as folder:
-        log = folder / "lint.log"
-        status = verilator.run([*flags, *_write(sources, folder)], cwd=folder, log=log, check=False)
-        text = log.read_text(encoding="utf-8", errors="replace")
-        messages = re.findall(r"^%(?!Error: Exiting due to).*", text, re.MULTILINE)
-        if status and not messages:
-            raise verilator.failure(status, log)
-    return messages
-
-
-def _write(sources: Mapping[str, str], folder: Path) -> list[str]:
+def write_sources(sources: Mapping[str, str], folder: Path) -> list[str]:
     """Write the sources, and return the names to compile. Control files act on what follows."""
     for name, text in sources.items():
         (folder / name).write_text(text, encoding="utf-8")

@@ -12,7 +12,7 @@ from bishop_hw import PRESETS, Config
 from bishop_hw.errors import InputError
 from bishop_hw.verilog import IP_CORE, UNITS, WAIVERS, generate, top_name
 from bishop_sim.system.design import cached_sources
-from bishop_sim.verilator import lint
+from verification.lint import lint
 
 DEMO = PRESETS["demo"]
 # Every size that can be 1 is, so the signals that index them have no bits.

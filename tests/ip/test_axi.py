@@ -23,6 +23,7 @@ from bishop_sw.export import export_files
 from bishop_sw.graph import golden
 from verification.cases import Case
 from verification.configs import LEAST, TINY
+from verification.lint import lint
 from verification.netlists import EVERY_UNIT, TOP, emitted_verilog, run_in_icarus
 
 HERE = Path(__file__).parent
@@ -134,7 +135,7 @@ def test_two_configs_share_a_design_and_pass_lint():
     assert len(modules) == len(set(modules))
     assert all(re.fullmatch(r"\w+", name) for name in modules)
     both = "/* verilator lint_off PINMISSING */ module both; bishop_wide a(); bishop_axi b();"
-    assert verilator.lint({**sources, "both.v": f"{both} endmodule\n"}, "both") == []
+    assert lint({**sources, "both.v": f"{both} endmodule\n"}, "both") == []
 
 
 def test_the_core_comes_with_its_files(tmp_path):

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+import unit_cases
 from bishop_hw import PRESETS, Config
 from bishop_hw.errors import InputError
 from bishop_sim.benches import workloads
@@ -54,18 +55,18 @@ def assert_passes(config, unit, cases):
 def test_spikes_of_a_model(request, unit, config, model):
     model, images = request.getfixturevalue(model)
     if unit == "selector":
-        cases = workloads.model_selections(config, model, images)
+        cases = unit_cases.model_selections(config, model, images)
         assert all(np.ptp(case.scores) for case in cases.values())
     else:
-        heads = partial(workloads.model_heads, config)
-        cases = (heads if unit == "attention" else workloads.model_products)(model, images)
+        heads = partial(unit_cases.model_heads, config)
+        cases = (heads if unit == "attention" else unit_cases.model_products)(model, images)
         assert all(case.sums.any() for case in cases.values())
     assert_passes(config, unit, cases)
 
 
 @units
 def test_edge_cases(unit, config):
-    edges = {"attention": workloads.edge_heads, "selector": workloads.edge_selections}
+    edges = {"attention": workloads.edge_heads, "selector": unit_cases.edge_selections}
     assert_passes(config, unit, edges.get(unit, workloads.edge_products)(config))
 
 

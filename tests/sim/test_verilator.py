@@ -5,6 +5,7 @@ import pytest
 
 from bishop_hw.errors import ToolError
 from bishop_sim import verilator
+from verification.lint import lint
 
 MAIN = """
 #include <cstdio>
@@ -40,7 +41,7 @@ def test_a_failed_build_quotes_the_error():
 
 
 def test_lint_waives_widths():
-    assert verilator.lint({"adder.v": adder("9'd1")["adder.v"]}, "adder") == []
+    assert lint({"adder.v": adder("9'd1")["adder.v"]}, "adder") == []
 
 
 @pytest.mark.parametrize(
@@ -54,4 +55,4 @@ def test_lint_waives_widths():
 )
 def test_lint_reports_real_faults(body, rule):
     source = f"module faulty(input a, input b, output reg y); {body} endmodule\n"
-    assert any(rule in message for message in verilator.lint({"faulty.v": source}, "faulty"))
+    assert any(rule in message for message in lint({"faulty.v": source}, "faulty"))
