@@ -18,6 +18,15 @@ VECTORS = (
     ),
     *("msqkformer_cifar", "msqkformer_imagenet", "maxresnet_cifar", "msresnet_cifar"),
 )
+MORE_VECTORS = (
+    *(
+        f"{family}_{variant}"
+        for family in ("cml", "sdt")
+        for variant in ("cifar", "dvs", "imagenet")
+    ),
+    *("metaspikeformer_imagenet", "espikeformer_imagenet"),
+    *("spikingresformer_cifar", "spikingresformer_imagenet"),
+)
 CIFAR10 = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.247, 0.2435, 0.2616)}
 
 

@@ -14,6 +14,7 @@ from bishop_sw import training
 from bishop_sw.checkpoints import SETTINGS, import_checkpoint
 from bishop_sw.data import Preprocessing
 from bishop_sw.models import Model
+from bishop_sw.models.inputs import require_unit_scale
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ def load_model(path: AnyPath, arch: str | None = None, **settings: Any) -> Model
 
 def as_model(model: AnyModel, preprocessing: Preprocessing | None = None) -> Model:
     """A bare module needs `preprocessing`; any other model has its own, which it replaces."""
+    require_unit_scale(vars(preprocessing) if preprocessing else {})
     if isinstance(model, str | os.PathLike):
         model = load_model(model)
     if isinstance(model, Model):

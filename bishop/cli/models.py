@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _ARCH = "such as maxformer_cifar or spikformer_dvs"
 _NETWORK = ("heads", "time_steps", "tau", "scale", "mixers", "image_size", "binning")
+_FAMILY = ("pooling_stat", "dvs_mode", "stage_heads", "trained_size")
 _SIZES = ("width", "depth", "depths", "mlp_ratio", "embeddings", "classes")
 
 
@@ -34,12 +35,23 @@ def register(commands: options.Commands) -> None:
 
 def _add_import(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", type=options.path, metavar="CKPT", help="from torch.save, or safetensors")
+    add(
+        "checkpoint",
+        type=options.path,
+        metavar="CKPT",
+        help="from torch.save, or safetensors, whole or in shards",
+    )
     options.add_output(parser, "MODEL", "the model file to write")
     add("--arch", help=f"{_ARCH} (default: told by the keys)")
     add("--by-position", action="store_true", help="pair tensors by order, not by key")
     add("--no-strict", dest="strict", action="store_false", help="leave out unexpected tensors")
     add("--ema", action="store_true", help="take the moving average of the weights")
+    add(
+        "--check",
+        type=options.path,
+        metavar="FILE.npz",
+        help="compare with your `input` and `logits`",
+    )
     add("--entry", metavar="KEY", help="take the weights under this key")
 
     group = parser.add_argument_group("what the tensors cannot tell (default: the authors' values)")
@@ -113,6 +125,10 @@ def _add_network(group: options.Options) -> None:
     add("--tau", type=float, metavar="X", help="the neurons' time constant")
     add("--scale", type=float, metavar="X", help="of self-attention")
     add("--mixers", **values(str, "NAME"), help="Max-Former's, by stage: identity, dwc3, ssa, ...")
+    add("--stage-heads", **values(int, "N"), help="QKFormer's or SpikingResformer's, by stage")
+    add("--pooling-stat", metavar="BITS", help="sdt's: which of four max-pools it has, as in 0011")
+    add("--dvs-mode", action=BooleanOptionalAction, help="sdt's: max-pools within the attention")
+    add("--trained-size", type=int, metavar="N", help="SpikingResformer's (default: the image's)")
     add("--image-size", **values(int, "N"), help="one side, or height and width")
     add("--binning", choices=("count", "time"), help="equal events, or equal time, in each frame")
 
@@ -131,11 +147,13 @@ def _add_inputs(group: options.Options) -> None:
 
 def import_(args: Namespace, out: Output) -> None:
     """Read a checkpoint, and write a model file."""
-    expect_files(args.output, inputs=[args.checkpoint])
+    expect_files(args.output, inputs=[args.checkpoint, args.check])
     from bishop_sw.checkpoints import SETTINGS, import_checkpoint
 
     logging.getLogger("bishop_sw").setLevel(logging.WARNING)  # assumptions get a table here
-    chosen = options.given(args, ("arch", "by_position", "strict", "ema", "entry", *SETTINGS))
+    chosen = options.given(
+        args, ("arch", "by_position", "strict", "ema", "entry", "check", *SETTINGS)
+    )
     imported = import_checkpoint(args.checkpoint, **chosen)
     _save(imported.model, args.output, out)
     keys = {"missing": imported.missing, "unexpected": imported.unexpected}
@@ -147,6 +165,9 @@ def import_(args: Namespace, out: Output) -> None:
             for name, each in imported.assumed.items()
         )
         out.table(("  option", "value", "from"), rows, text=3)
+    if check := imported.check:
+        out.record(check=check)
+        out.say(f"Checked: the logits of {check.samples} sample(s) are off by {check.error:.2%}.")
     for kind, names in keys.items():
         out.say(f"{kind.capitalize()} keys: {', '.join(names) or 'none'}")
 
@@ -186,7 +207,17 @@ def workload(args: Namespace, out: Output) -> None:
     """Make an untrained benchmark network that fires at a given rate."""
     inputs = args.save_inputs or (None if args.data else Path(f"{args.output}.inputs.npz"))
     expect_files(args.output, inputs, inputs=[args.data])
-    names = ("firing_rate", "data", "split", "samples", "seed", "in_channels", *_SIZES, *_NETWORK)
+    names = (
+        "firing_rate",
+        "data",
+        "split",
+        "samples",
+        "seed",
+        "in_channels",
+        *_SIZES,
+        *_NETWORK,
+        *_FAMILY,
+    )
     made = bishop.workload(args.arch, **options.given(args, names))
     _save(made.model, args.output, out)
     if inputs:
@@ -216,4 +247,6 @@ def _save(model: "Model", path: Path, out: Output) -> None:
 
 
 def _as_typed(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -20,7 +20,12 @@ from bishop_sw.data import Preprocessing, open_dataset
 from bishop_sw.models import Model, build, make_spec
 from bishop_sw.models.activity import watch_spikes
 from bishop_sw.models.firing import calibrate_firing
-from bishop_sw.models.inputs import INPUT_SETTINGS, make_preprocessing
+from bishop_sw.models.inputs import (
+    INPUT_SETTINGS,
+    make_preprocessing,
+    network_side,
+    require_unit_scale,
+)
 
 MAX_VALUES = 1 << 25
 """Of all calibration inputs over all time steps, which pass through the network together."""
@@ -65,7 +70,8 @@ def workload(
     if not 0 <= seed < 1 << 63:
         raise InputError(f"The seed is {seed}. Give a whole number from 0.")
     input_settings = {name: settings.pop(name) for name in INPUT_SETTINGS if name in settings}
-    spec = make_spec(arch, **settings)
+    require_unit_scale(input_settings)
+    spec = make_spec(arch, side=network_side(input_settings), **settings)
     preprocessing = make_preprocessing(spec, **input_settings)
 
     if samples is None:

@@ -48,10 +48,10 @@ def renamed(weights):
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_odd_sizes_come_from_the_tensors_by_name_and_by_position(arch, save):
-    depths = (2, 1, 3, 1)[: len(make_spec(arch).depths)]
+    depths = (2, 1, 3, 1, 2)[: len(make_spec(arch).depths)]
     spec = make_spec(arch, width=39, mlp_ratio=2.5, classes=7, depths=depths)
     weights = build(spec, seed=1).state_dict()
-    hint = arch if arch.endswith("resnet_cifar") else None
+    hint = arch if "resnet_cifar" in arch or arch.startswith(("cml", "sdt")) else None
     for model in (
         import_checkpoint(save(weights), hint).model,
         import_checkpoint(save(renamed(weights)), arch, by_position=True).model,

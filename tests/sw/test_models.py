@@ -13,12 +13,12 @@ from bishop_sw.models.activity import watch_spikes
 from bishop_sw.models.families import outline
 from bishop_sw.models.inputs import make_preprocessing
 from bishop_sw.training import evaluate
-from helpers import VECTORS
+from helpers import MORE_VECTORS, VECTORS
 
 
-@pytest.mark.parametrize("name", VECTORS)
+@pytest.mark.parametrize("name", VECTORS + MORE_VECTORS)
 def test_vector_gives_the_authors_logits_and_spikes(shared, name):
-    path = shared / "reference/vectors" / name
+    path = shared / "reference" / ("vectors" if name in VECTORS else "more_vectors") / name
     facts = json.loads(path.with_suffix(".json").read_text())
     settings = {key: facts["effective"].get(key) for key in ("heads", "time_steps", "image_size")}
     network = load(path.with_suffix(".safetensors"), name, **settings).double()
@@ -27,30 +27,38 @@ def test_vector_gives_the_authors_logits_and_spikes(shared, name):
     with torch.no_grad(), watch_spikes(network, lambda at, x: counts.update({at: x.sum().item()})):
         logits = network(torch.from_numpy(arrays["input"]).double())
     np.testing.assert_allclose(logits, arrays["logits_single"], rtol=0, atol=1e-9)
-    assert counts == {at: sum(each) for at, each in facts["spike_counts_single"].items()}
+    levels = facts["effective"].get("max_level", 1)
+    assert counts == {at: sum(each) / levels for at, each in facts["spike_counts_single"].items()}
 
 
 def test_every_manifest_has_our_keys_shapes_heads_and_neurons(shared):
-    paths = sorted((shared / "reference/manifests").glob("*.json"))
-    assert len(paths) == 38
+    paths = sorted((shared / "reference").glob("*manifests/*.json"))
+    assert len(paths) == 53
     for path in paths:
         facts = json.loads(path.read_text())
         sizes = facts["effective"]
         spec = make_spec(
             facts["variant"],
-            width=sizes.get("embed_dim"),
+            width=sizes.get("embed_dim") or sizes.get("stage_widths", [None])[-1],
+            distilled=sizes.get("distillation_head"),
             classes=sizes["num_classes"],
+            depths=sizes["stage_depths"] if "more" in path.parent.name else None,
             mlp_ratio=4 if path.stem == "qkformer_dvsgesture" else None,
         )
         network = outline(spec)
         assert count_parameters(network) == facts["parameter_count"], path.stem
-        assert (spec.heads, spec.time_steps) == (sizes.get("heads", 1), sizes["time_steps"])
+        heads = sizes.get("stage_heads", [sizes.get("heads", 1)])
+        assert list(spec.options.get("stage_heads", [spec.heads])) == heads
+        assert spec.time_steps == sizes["time_steps"]
         assert make_preprocessing(spec).height == sizes["image_size"]
         shapes = [(key, squeezed(tensor.shape)) for key, tensor in network.state_dict().items()]
         assert shapes == [(key, squeezed(shape)) for key, shape in facts["state_dict"].items()]
         for at, neuron in (facts.get("lif_layers_in_execution_order") or {}).items():
             ours = network.get_submodule(at)
-            assert (ours.tau, ours.threshold) == (neuron["tau"], neuron["threshold"])
+            if "max_level" in neuron:
+                assert ours.top == neuron["max_level"]
+            else:
+                assert (ours.tau, ours.threshold) == (neuron["tau"], neuron["threshold"])
 
 
 def test_imagenet_ms_resnet_has_the_size_of_resnet_18_and_its_own_neuron():

@@ -16,7 +16,8 @@ SMALL = {"width": 32, "image_size": 24, "time_steps": 3, "samples": 4}
 
 def tunable(rates):
     """The layers whose own BatchNorm sets their rate."""
-    skipped = ("k_lif", "v_lif", "attn_lif", "head_lif")
+    skipped = ("k_lif", "v_lif", "attn_lif", "head_lif", "talking_heads_lif")
+    skipped += ("k_spike", "v_spike", "attn_spike", "activation_out")
     return [rate for name, rate in rates.items() if not name.endswith(skipped)]
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import json
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
@@ -15,6 +16,8 @@ import torch
 from bishop_hw import Config, isa
 from bishop_sw import container
 from bishop_sw.checkpoints import import_checkpoint
+from bishop_sw.checkpoints.check import Reference
+from bishop_sw.checkpoints.reader import read_checkpoint
 from bishop_sw.compiler import Program, compile_graph
 from bishop_sw.compiler.listing import listing
 from bishop_sw.data import Preprocessing
@@ -49,7 +52,42 @@ def model() -> Model:
 
 
 def weights() -> list[bytes]:
-    return [safetensors.torch.save(model().network.state_dict())]
+    """Plain, under torch's hooks, and under some of SpikingJelly's names."""
+    plain = model().network.state_dict()
+    hooked, library = dict(plain), dict(plain)
+    head = hooked.pop("head.weight")
+    hooked |= {"head.weight_orig": head, "head.weight_mask": torch.ones_like(head)}
+    rpe = hooked.pop("patch_embed.rpe_conv.weight")
+    hooked |= {
+        "patch_embed.rpe_conv.weight_v": rpe,
+        "patch_embed.rpe_conv.weight_g": torch.ones(()),
+    }
+    library["patch_embed.positional_encoding.conv_bn.block.0.weight"] = rpe
+    del library["patch_embed.rpe_conv.weight"]
+    fused = [library.pop(f"block.0.attn.{name}_linear.weight") for name in "qkv"]
+    library["blocks.0.attn.qkv_conv_bn.0.weight"] = torch.cat(fused)
+    return [safetensors.torch.save(each) for each in (plain, hooked, library)]
+
+
+def shard_indexes() -> list[bytes]:
+    return [json.dumps({"weight_map": {f"{name}.weight": name for name in "ab"}}).encode()]
+
+
+def read_shards(path: Path) -> None:
+    for name in "ab":
+        safetensors.torch.save_file({f"{name}.weight": torch.ones(2, 2)}, path.with_name(name))
+    read_checkpoint(path)
+
+
+def checks() -> list[bytes]:
+    np.savez(file := io.BytesIO(), input=np.ones((2, 3, 8, 8), "f4"), logits=np.eye(2))
+    return [file.getvalue()]
+
+
+def read_check(path: Path) -> None:
+    reference = Reference(path)
+    if reference.x.size <= _MOST_VALUES:
+        reference.compare(model())
 
 
 def models() -> list[bytes]:

@@ -62,6 +62,8 @@ TARGETS: dict[str, Target] = {
     "folders": Target("a.zip", data.folders, _either, in_zip, effort=4),
     "checkpoint": Target("a.pth", networks.checkpoints, read_checkpoint, in_zip, effort=2),
     "weights": Target("a.safetensors", networks.weights, networks.read_weights, in_safetensors, 4),
+    "shards": Target("a.index.json", networks.shard_indexes, networks.read_shards, in_json),
+    "check": Target("a.npz", networks.checks, networks.read_check, in_zip, effort=4),
     "model": Target("a.model", networks.models, networks.read_model, in_safetensors, effort=5),
     "graph": Target("a.graph", networks.graphs, networks.read_graph, in_safetensors, effort=4),
     "program": Target("a.program", networks.programs, networks.read_program, in_safetensors, 6),

@@ -1,27 +1,37 @@
 """From a checkpoint or a model file to a `Model`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from bishop_hw.errors import InputError
+from bishop_hw.errors import CheckError, InputError
 from bishop_sw import container
+from bishop_sw.checkpoints import spikingjelly
+from bishop_sw.checkpoints.arguments import saved_size
+from bishop_sw.checkpoints.check import TOLERANCE, Agreement, Reference
+from bishop_sw.checkpoints.filling import compare, fill, learnt_taus, listed
 from bishop_sw.checkpoints.reader import Checkpoint, read_checkpoint
-from bishop_sw.checkpoints.recognise import is_optional, recognise, structure
-from bishop_sw.checkpoints.settings import DEFAULT, Assumption, check_names, configure, settle
+from bishop_sw.checkpoints.recognise import choose, is_optional, require_layout, siblings, structure
+from bishop_sw.checkpoints.settings import (
+    DEFAULT,
+    Assumption,
+    check_class_names,
+    check_names,
+    configure,
+    settle,
+)
 from bishop_sw.checkpoints.template import squeezed, template_of
-from bishop_sw.models import Model, Spec, build, load_model
+from bishop_sw.models import Model, load_model
 from bishop_sw.models.families import outline, variant_of
-from bishop_sw.models.inputs import INPUT_SETTINGS
+from bishop_sw.models.inputs import INPUT_SETTINGS, require_unit_scale
+from bishop_sw.models.variant import Shape
 
 logger = logging.getLogger(__name__)
 
-_LISTED_KEYS = 8
 _TURNED_AXES = (
     "If this network learnt CIFAR10-DVS through SpikingJelly, as the published ones did, it needs "
     "raw .aedat files turned as that library turns them: import with --dvs128-axes spikingjelly."
@@ -39,6 +49,7 @@ class Imported:
     """Keys that were left out."""
     warnings: tuple[str, ...] = ()
     """Also logged."""
+    check: Agreement | None = None
 
 
 def load(path: Path | str, arch: str | None = None, **settings: Any) -> nn.Module:
@@ -54,49 +65,148 @@ def import_checkpoint(
     strict: bool = True,
     ema: bool = False,
     entry: str | None = None,
+    check: Path | str | None = None,
     **settings: Any,
 ) -> Imported:
     """Read the authors' weights, or a model file. Sizes come from the tensors.
 
     `arch` is needed only where the keys do not decide it. `by_position` ignores the keys and pairs
     tensors by their order. `strict=False` leaves out unexpected tensors. `ema` takes the moving
-    average of the weights, and `entry` any set of them by name. `settings` are any of `SETTINGS`;
-    None counts as not given.
+    average of the weights, and `entry` any set of them by name. `check` is an .npz of inputs and
+    the logits that the user's own code gave: it chooses among architectures that the keys leave
+    open, and a model that gives other logits raises `CheckError`. `settings` are any of
+    `SETTINGS`; None counts as not given.
     """
     path = Path(path).expanduser()
     check_names(settings)
     given = {name: _plain(value) for name, value in settings.items() if value is not None}
-    if container.kind_of(path) is not None:
-        return Imported(_reconfigure(path, load_model(path), arch, given))
+    require_unit_scale(given)
+    reference = None if check is None else Reference(Path(check).expanduser())
+    if path.is_file() and container.kind_of(path) is not None:
+        imported = Imported(_reconfigure(path, load_model(path), arch, given))
+        return _checked([imported], reference) if reference else imported
 
     checkpoint = read_checkpoint(path, entry, ema)
-    tensors = _rename(path, checkpoint, arch, given) if by_position else checkpoint.tensors
-    shapes = {key: squeezed(tensor.shape) for key, tensor in tensors.items()}
-    arch = arch or recognise(path, shapes)
-    sizes = structure(arch, shapes)
+    dialect = spikingjelly.dialect_of(checkpoint.tensors)
+    if by_position and not dialect:
+        checkpoint = replace(checkpoint, tensors=_rename(path, checkpoint, arch, given))
+    seen = reference.settings if reference and not saved_size(checkpoint.arguments) else {}
+    first, others, doubts = _candidates(path, checkpoint, arch, seen | given, bool(reference))
+
+    def read_as(each: str) -> Imported:
+        return _import(path, checkpoint, each, given, seen, strict)
+
+    if reference:
+        imported, doubts = _checked(map(read_as, [first, *others]), reference, arch), []
+    else:
+        imported = read_as(first)
+    if checkpoint.other_entries and entry is None and not ema:
+        doubts.append(
+            f"Took the weights under {checkpoint.entry!r}. {path} also has "
+            f"{listed(checkpoint.other_entries)}; import with --ema or --entry to take others."
+        )
+    for warning in (warnings := (*imported.warnings, *doubts)):
+        logger.warning(warning)
+    assumed = ", ".join(f"{name}={each.value}" for name, each in imported.assumed.items())
+    logger.info("Assumed: %s.", assumed or "nothing")
+    return replace(imported, warnings=warnings)
+
+
+def _candidates(
+    path: Path, checkpoint: Checkpoint, arch: str | None, given: Mapping[str, Any], checked: bool
+) -> tuple[str, list[str], list[str]]:
+    """The likeliest architecture, its siblings, and a warning if it is a guess."""
+    tensors, arguments = checkpoint.tensors, checkpoint.arguments
+    doubts: list[str] = []
+    if dialect := spikingjelly.dialect_of(tensors):
+        tensors = spikingjelly.translated(dialect, tensors, dialect.archs[0])
+        events = structure(dialect.archs[0], _shapes(tensors))["in_channels"] == 2
+        fitting = [each for each in dialect.archs if each.endswith("dvs") == events]
+        fitting = fitting or list(dialect.archs)
+        if arch not in (None, *dialect.archs):
+            raise InputError(
+                f"{path} is SpikingJelly's {' or '.join(fitting)}, not a {arch}. Leave out arch."
+            )
+    else:
+        fitting = siblings(path, _shapes(tensors), arch)
+        if arch not in (None, *fitting):
+            doubts = [f"The tensors of {path} are more like those of {' or '.join(fitting)}."]
+    if arch is None:
+        classes = structure(fitting[0], _shapes(tensors))["classes"]
+        arch, doubts = choose(path, fitting, classes, arguments, given, checked or bool(dialect))
+    elif "image_size" not in given and arch in fitting:
+        require_layout(path, arch, fitting, arguments)
+    return arch, [each for each in fitting if each != arch], doubts
+
+
+def _import(
+    path: Path,
+    checkpoint: Checkpoint,
+    arch: str,
+    given: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    strict: bool,
+) -> Imported:
+    tensors, dialect = checkpoint.tensors, spikingjelly.dialect_of(checkpoint.tensors)
+    if dialect:
+        tensors = spikingjelly.translated(dialect, tensors, arch)
+    sizes = structure(arch, _shapes(tensors))
     # Names and shapes first: with the wrong architecture, a complaint about heads would mislead.
     bare, _ = configure(arch, sizes, {"mixers": given.get("mixers", sizes.get("mixers"))})
-    missing, unexpected = _compare(path, bare, tensors, strict)
-    _check_class_names(path, bare, given)
-    spec, preprocessing, assumed = settle(arch, sizes, checkpoint.arguments, given)
-    model = Model(_fill(path, spec, tensors), spec, preprocessing)
-
-    warnings = [caveat] if (caveat := variant_of(arch).caveat) else []
+    if dialect:
+        tensors = spikingjelly.with_biases_of(_shapes(outline(bare).state_dict()), tensors)
+        defaults = {**dialect.defaults(bare), **defaults}
+    sizes["taus"] = learnt_taus(bare, tensors)
+    learnt = {f"{neuron}.w" for neuron in sizes["taus"]}
+    tensors = {key: tensor for key, tensor in tensors.items() if key not in learnt}
+    missing, unexpected = compare(path, bare, tensors, strict)
+    check_class_names(bare, given)
+    spec, rule, assumed, warnings = settle(arch, sizes, checkpoint.arguments, given, defaults)
+    if dialect:  # the authors' quirks are not the library's
+        warnings = [each for each in warnings if each != variant_of(arch).caveat]
+        warnings += [dialect.caveat] if dialect.caveat and "stage_heads" not in given else []
     if spec.classes == 10 and assumed.get("dvs128_axes") == Assumption("stored", DEFAULT):
         warnings.append(_TURNED_AXES)
     if unexpected:
-        warnings.append(f"Left out of {path}: {_list(unexpected)}.")
-    if checkpoint.other_entries and entry is None and not ema:
-        warnings.append(
-            f"Took the weights under {checkpoint.entry!r}. {path} also has "
-            f"{_list(checkpoint.other_entries)}; import with --ema or --entry to take others."
-        )
-    for warning in warnings:
-        logger.warning(warning)
-    logger.info(
-        "Assumed: %s.", ", ".join(f"{k}={v.value}" for k, v in assumed.items()) or "nothing"
-    )
+        doubtful = not all(is_optional(arch, key) for key in unexpected)
+        risk = " If the network used them, this is another network: --check tells." * doubtful
+        warnings.append(f"Left out of {path}: {listed(unexpected)}.{risk}")
+    model = Model(fill(path, spec, tensors), spec, rule)
     return Imported(model, assumed, missing, unexpected, tuple(warnings))
+
+
+def _checked(
+    candidates: Iterable[Imported], reference: Reference, wanted: str | None = None
+) -> Imported:
+    """The first that gives the saved logits, unless the user `wanted` another architecture."""
+    failed: list[tuple[Imported, Agreement]] = []
+    remedy = ""
+    for imported in candidates:
+        assert imported.model.spec
+        if not (agreement := reference.compare(imported.model)).holds:
+            failed.append((imported, agreement))
+        elif wanted in (None, imported.model.spec.arch):
+            return replace(imported, check=agreement)
+        else:
+            remedy = f"A {imported.model.spec.arch} gives them: set arch to that."
+            break
+    imported, agreement = failed[0]
+    assert imported.model.spec
+    assumed = ", ".join(f"{name}={each.value}" for name, each in imported.assumed.items())
+    raise CheckError(
+        f"As a {imported.model.spec.arch}, the model does not give the logits in {reference.path}: "
+        f"they are off by {agreement.error:.1%}, where {TOLERANCE:.0%} is allowed, and "
+        f"{agreement.same_labels} of {agreement.samples} labels agree. "
+        + (
+            remedy
+            or f"Check the settings (assumed: {assumed or 'none'}), and that the logits were saved "
+            "in eval mode and in float32, from cleared membranes, as the mean over the steps."
+        )
+    )
+
+
+def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, Shape]:
+    return {key: tuple(tensor.shape) for key, tensor in tensors.items()}
 
 
 def _plain(value: Any) -> Any:
@@ -109,8 +219,8 @@ def _rename(
 ) -> dict[str, Tensor]:
     if not checkpoint.ordered:
         raise InputError(
-            f"{path} is safetensors, which does not keep the order that by_position needs. "
-            "Give the file from torch.save."
+            f"{path} is safetensors or in shards, which does not keep the order that by_position "
+            "needs. Give the file from torch.save."
         )
     if arch is None:
         raise InputError("by_position ignores the keys that tell the architecture. Set arch too.")
@@ -125,74 +235,6 @@ def _rename(
     return dict(zip(names, tensors, strict=True))
 
 
-def _compare(
-    path: Path, spec: Spec, tensors: Mapping[str, Tensor], strict: bool
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The missing and the unexpected keys, if the network can do without them."""
-    wanted = outline(spec).state_dict()
-    missing = tuple(key for key in wanted if key not in tensors)
-    unexpected = tuple(key for key in tensors if key not in wanted)
-    lacking = [key for key in missing if not is_optional(key)]
-    surplus = [key for key in unexpected if not is_optional(key)]
-    if lacking or (surplus and strict):
-        remedy = "Check arch, or import with --by-position if the keys were renamed."
-        raise InputError(
-            f"{path} does not fit {spec.arch}. Missing keys: {_list(lacking)}. "
-            f"Unexpected keys: {_list(surplus)}. "
-            + (remedy if lacking else "If the network does not use them, import with --no-strict.")
-        )
-    misshapen = [
-        f"{key} is {tuple(tensors[key].shape)} and not {tuple(tensor.shape)}"
-        for key, tensor in wanted.items()
-        if not is_optional(key) and squeezed(tensors[key].shape) != squeezed(tensor.shape)
-    ]
-    if misshapen:
-        raise InputError(
-            f"{path} does not fit {spec.arch}: {_list(misshapen)}. Check arch; a network of "
-            "another shape compiles from Python."
-        )
-    return missing, unexpected
-
-
-def _check_class_names(path: Path, spec: Spec, given: Mapping[str, Any]) -> None:
-    if (count := len(given.get("class_names", ()))) not in (0, spec.classes):
-        raise InputError(f"{path} has {spec.classes} classes, not {count}. Give a name for each.")
-
-
-def _fill(path: Path, spec: Spec, tensors: Mapping[str, Tensor]) -> nn.Module:
-    network = build(spec)
-    for key, target in network.state_dict().items():
-        source = tensors.get(key)
-        if source is None or source.numel() != target.numel():
-            continue  # only optional tensors get this far
-        if not _is_plain(source):
-            raise InputError(
-                f"{key} in {path} is not an array of real numbers. Save plain weights."
-            )
-        target.copy_(source.detach().reshape(target.shape))
-        if not (is_optional(key) or target.isfinite().all()):
-            raise InputError(
-                f"{key} in {path} holds NaN or infinity. Take a checkpoint from before training "
-                "diverged, or one that was not cut down to half precision."
-            )
-    return network
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    if (
-        tensor.is_meta
-        or tensor.is_quantized
-        or tensor.is_complex()
-        or tensor.layout != torch.strided
-    ):
-        return False
-    try:
-        tensor.flatten()[:1].float()
-    except RuntimeError:  # a packed type, which torch stores and does not compute with
-        return False
-    return True
-
-
 def _reconfigure(path: Path, model: Model, arch: str | None, given: Mapping[str, Any]) -> Model:
     """A model file has every setting already; change those that are given."""
     assert model.spec is not None
@@ -200,22 +242,17 @@ def _reconfigure(path: Path, model: Model, arch: str | None, given: Mapping[str,
         raise InputError(f"{path} holds a {model.spec.arch}, not a {arch}. Leave out arch.")
     if not given:
         return model
-    _check_class_names(path, model.spec, given)
+    check_class_names(model.spec, given)
     old = model.preprocessing
     kept = old.to_dict() | {"image_size": (old.height, old.width)}
     if "image_size" in given:
         del kept["short_side"]
     settings = {name: kept[name] for name in INPUT_SETTINGS if name in kept} | dict(given)
-    sizes = model.spec.to_dict()
+    sizes: dict[str, Any] = {"options": {}} | model.spec.to_dict()
     spec, preprocessing = configure(sizes.pop("arch"), sizes, settings)
     if old.short_side is None and "short_side" not in given:
         preprocessing = replace(preprocessing, short_side=None)
     tensors = model.network.state_dict()
-    _compare(path, spec, tensors, strict=True)
-    network = _fill(path, spec, tensors)
+    compare(path, spec, tensors, strict=True)
+    network = fill(path, spec, tensors)
     return replace(model, network=network, spec=spec, preprocessing=preprocessing)
-
-
-def _list(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _LISTED_KEYS} more" if len(items) > _LISTED_KEYS else ""
-    return (", ".join(items[:_LISTED_KEYS]) or "none") + more

@@ -7,6 +7,7 @@ import re
 import types
 import warnings
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,9 @@ from torch import Tensor
 
 from bishop_hw.errors import InputError
 from bishop_sw import container
+from bishop_sw.checkpoints.arguments import arguments_in
+from bishop_sw.checkpoints.shards import files_of
+from bishop_sw.checkpoints.wrappers import AVERAGED, SAVE_WEIGHTS, networks_in, plain_weights
 from bishop_sw.data.pickles import check_claims
 from bishop_sw.data.storage import unpacks_in_pieces
 
@@ -29,8 +33,6 @@ _ZIP = b"PK\x03\x04"
 _LEGACY_PICKLES = 5  # a signature, a version, the platform, the contents, and their storages
 
 _USUAL_ENTRIES = ("state_dict", "model", "model_state_dict", "model_state", "net", "module")
-_WRAPPERS = ("module", "_orig_mod")  # of DataParallel and of torch.compile
-_SAVE_WEIGHTS = "Save the weights alone, with torch.save(model.state_dict(), path)."
 
 
 class _Ignored:
@@ -55,10 +57,17 @@ _IGNORED_NAMES = (
     *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
     *(f"{m}.{c}" for m in ("pathlib", "pathlib._local") for c in ("PosixPath", "WindowsPath")),
 )
+_DICTIONARIES = (
+    "easydict.EasyDict",
+    "yacs.config.CfgNode",
+    *(f"{name}.utilities.data.AttributeDict" for name in ("lightning.fabric", "lightning_fabric")),
+    "pytorch_lightning.utilities.parsing.AttributeDict",
+)
 _ALLOWED: list[Any] = [
     argparse.Namespace,
     types.SimpleNamespace,
     (_plain_dict, "collections.defaultdict"),
+    *((OrderedDict, name) for name in _DICTIONARIES),
     *((_Ignored, name) for name in _IGNORED_NAMES),
 ]
 
@@ -78,38 +87,64 @@ class Checkpoint:
 def read_checkpoint(path: Path, entry: str | None = None, ema: bool = False) -> Checkpoint:
     """Read the weights under `entry`; by default the usual ones, or their moving average."""
     try:
-        with path.open("rb") as file:
-            start = file.read(32)
-        _check_size(path, path.stat().st_size)
+        files = files_of(path)
+        _check_size(path, size := sum(file.stat().st_size for file in files))
+        contents = [_read(file) for file in files]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if start.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer. Fetch the weights with `git lfs pull`.")
-    ordered = start[8:9] != b"{" or start.startswith(_ZIP)
-    stored = _unpickle(path, start) if ordered else _read_safetensors(path)
+    stored, ordered = contents[0] if len(files) == 1 else (_joined(path, contents), False)
 
     found = _find_weights(stored)
     chosen = _choose(path, list(found), entry, ema)
     # A tensor can be a view that repeats a few stored values any number of times.
-    _check_growth(path, sum(tensor.numel() for tensor in found[chosen].values()), "weights")
-    arguments = stored.get("args")
+    _check_growth(path, sum(tensor.numel() for tensor in found[chosen].values()), "weights", size)
     return Checkpoint(
-        tensors=_unwrap(path, found[chosen]),
-        arguments=arguments if isinstance(arguments, dict) else getattr(arguments, "__dict__", {}),
+        tensors=plain_weights(path, _plain(path, found[chosen])),
+        arguments=arguments_in(stored),
         ordered=ordered,
         entry=chosen,
         other_entries=tuple(name for name in found if name != chosen),
     )
 
 
+def _read(path: Path) -> tuple[Any, bool]:
+    """What the file holds, and whether in the order in which it was saved."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer. Fetch the weights with `git lfs pull`.")
+    ordered = start[8:9] != b"{" or start.startswith(_ZIP)
+    return _unpickle(path, start) if ordered else _read_safetensors(path), ordered
+
+
+def _joined(path: Path, shards: list[tuple[Any, bool]]) -> dict[Any, Any]:
+    joined: dict[Any, Any] = {}
+    for shard, _ in shards:
+        if not isinstance(shard, Mapping) or joined.keys() & shard.keys():
+            raise InputError(
+                f"The shards of {path} are not parts of one state_dict. Save it again."
+            )
+        joined |= shard
+    return joined
+
+
+def _plain(path: Path, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    for key, tensor in tensors.items():
+        if not _is_plain(tensor):
+            raise InputError(
+                f"{key} in {path} is not an array of real numbers. Save plain weights."
+            )
+    return {key: tensor.detach() for key, tensor in tensors.items()}
+
+
 def _check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB. {_SAVE_WEIGHTS}")
+        raise InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB. {SAVE_WEIGHTS}")
 
 
-def _check_growth(path: Path, count: int, what: str) -> None:
-    if count > MAX_GROWTH * (size := path.stat().st_size):
-        raise InputError(f"{path} claims {count:,} {what} in {size:,} bytes. {_SAVE_WEIGHTS}")
+def _check_growth(path: Path, count: int, what: str, size: int) -> None:
+    if count > MAX_GROWTH * size:
+        raise InputError(f"{path} claims {count:,} {what} in {size:,} bytes. {SAVE_WEIGHTS}")
 
 
 def _read_safetensors(path: Path) -> dict[str, Tensor]:
@@ -146,11 +181,11 @@ def _unpickle(path: Path, start: bytes) -> Any:
         if culprit := re.search(r"GLOBAL (\S+)", str(error)):
             raise InputError(
                 f"{path} holds the Python object {culprit[1]}, and loading that could run code. "
-                + _SAVE_WEIGHTS
+                + SAVE_WEIGHTS
             ) from error
         raise InputError(
             f"{path} is damaged, cut short, or not written by torch.save with its default pickle "
-            f"protocol. Copy it again, or: {_SAVE_WEIGHTS}"
+            f"protocol. Copy it again, or: {SAVE_WEIGHTS}"
         ) from error
 
 
@@ -160,10 +195,10 @@ def _check_archive(path: Path) -> None:
         _check_size(path, size)
         names = {name.partition("/")[2] for name in archive.namelist()}
         if "constants.pkl" in names:
-            raise InputError(f"{path} is TorchScript, which is code. {_SAVE_WEIGHTS}")
+            raise InputError(f"{path} is TorchScript, which is code. {SAVE_WEIGHTS}")
         if "data.pkl" not in names or not all(map(unpacks_in_pieces, archive.infolist())):
             raise InputError(f"{path} is an archive and not a checkpoint. Unpack it first.")
-        _check_growth(path, size, "bytes of contents")
+        _check_growth(path, size, "bytes of contents", path.stat().st_size)
         # torch.load skips the checksums; torch.save can be told to leave them 0.
         if any(member.CRC for member in archive.infolist()) and archive.testzip():
             raise InputError(f"{path} is damaged: a checksum does not match. Copy it again.")
@@ -182,7 +217,7 @@ def _find_weights(stored: Any, depth: int = 2) -> dict[str, dict[str, Tensor]]:
         return {}
     entries = {name: value for name, value in stored.items() if isinstance(name, str)}
     tensors = {name: value for name, value in entries.items() if isinstance(value, Tensor)}
-    found = {"": tensors} if any(tensor.ndim > 1 for tensor in tensors.values()) else {}
+    found = networks_in(tensors) if any(tensor.ndim > 1 for tensor in tensors.values()) else {}
     for name, value in entries.items() if depth else ():
         for inner, weights in _find_weights(value, depth - 1).items():
             found[f"{name}/{inner}".rstrip("/")] = weights
@@ -191,8 +226,8 @@ def _find_weights(stored: Any, depth: int = 2) -> dict[str, dict[str, Tensor]]:
 
 def _choose(path: Path, names: list[str], entry: str | None, ema: bool) -> str:
     if not names:
-        raise InputError(f"{path} holds no weights. {_SAVE_WEIGHTS}")
-    averaged = [name for name in names if re.search("(?<![a-z])ema", name.lower())]
+        raise InputError(f"{path} holds no weights. {SAVE_WEIGHTS}")
+    averaged = [name for name in names if AVERAGED.search(name)]
     plain = [name for name in names if name not in averaged]
     usual = [name for name in plain if name.partition("/")[0] in _USUAL_ENTRIES]
     if entry is not None:
@@ -206,12 +241,16 @@ def _choose(path: Path, names: list[str], entry: str | None, ema: bool) -> str:
     raise InputError(f"{path} holds {problem}. {remedy}.")
 
 
-def _unwrap(path: Path, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Drop the parts of names that wrappers add, and any parent that all layers share."""
-    names = [[part for part in name.split(".") if part not in _WRAPPERS] for name in tensors]
-    while all(len(n) > 1 and n[0] == names[0][0] for n in names):
-        names = [name[1:] for name in names]
-    unwrapped = dict(zip(map(".".join, names), tensors.values(), strict=True))
-    if len(unwrapped) < len(tensors):
-        raise InputError(f"{path} names a tensor both with and without a prefix. {_SAVE_WEIGHTS}")
-    return unwrapped
+def _is_plain(tensor: Tensor) -> bool:
+    if (
+        tensor.is_meta
+        or tensor.is_quantized
+        or tensor.is_complex()
+        or tensor.layout != torch.strided
+    ):
+        return False
+    try:
+        tensor.flatten()[:1].float()
+    except RuntimeError:  # a packed type, which torch stores and does not compute with
+        return False
+    return True

@@ -4,7 +4,6 @@ The template comes from a network built with a marker in place of each size, so 
 builders are the only description of their structure.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -13,7 +12,7 @@ from typing import Any
 
 from torch import nn
 
-from bishop_sw.models.families import make_spec, outline
+from bishop_sw.models.families import make_spec, outline, variant_of
 from bishop_sw.models.spec import MAX_DEPTH
 from bishop_sw.models.variant import Shape
 
@@ -23,11 +22,12 @@ _MOST_EARLY_BLOCKS = 16  # that matching by position tries in a stage before the
 
 def squeezed(shape: Sequence[int]) -> Shape:
     """A weight's shape whether it belongs to a Linear, or to a pointwise Conv1d or Conv2d."""
-    return tuple(shape[:2]) if set(shape[2:]) == {1} else tuple(shape)
+    return tuple(shape[:2]) if len(shape) < 5 and set(shape[2:]) == {1} else tuple(shape)
 
 
 class Template:
     def __init__(self, arch: str, **choices: Any) -> None:
+        self._variant = variant_of(arch)
         self.usual = make_spec(arch, **choices)
         markers = count(_FIRST_MARKER)
         self._markers: dict[str, Any] = {"in_channels": next(markers), "classes": next(markers)}
@@ -36,30 +36,44 @@ class Template:
         depths = (2,) * len(self.usual.depths)  # a stage's first block may differ from the rest
         network = outline(make_spec(arch, depths=depths, **choices, **self._markers))
         self._stages = [n for n, m in network.named_children() if isinstance(m, nn.Sequential)]
-        self._shapes = {key: squeezed(value.shape) for key, value in network.state_dict().items()}
+        shapes = {key: squeezed(value.shape) for key, value in network.state_dict().items()}
+        owners = {
+            f"{path}.": stage for stage in range(len(depths)) for path in self._paths(stage, 1)
+        }
+        self._runs = [
+            (stage, dict(run))
+            for stage, run in groupby(
+                shapes.items(),
+                lambda item: next((owners[p] for p in owners if item[0].startswith(p)), None),
+            )
+        ]
+        """Each stage's second block with the stage's number, and the keys between with None."""
+
+    def _paths(self, stage: int, index: int) -> tuple[str, ...]:
+        return self._variant.block_paths(stage, index) or (f"{self._stages[stage]}.{index}",)
 
     def shapes(self, depths: Sequence[int]) -> dict[str, Shape]:
         """The `state_dict` in the authors' order, with markers for sizes."""
         shapes = {}
-        for child, group in groupby(self._shapes.items(), lambda item: item[0].partition(".")[0]):
-            entries = dict(group)
-            if child not in self._stages:
-                shapes.update(entries)
+        for stage, run in self._runs:
+            if stage is None:
+                shapes.update(run)
                 continue
-            for block in range(depths[self._stages.index(child)]):
-                like = f"{child}.{min(block, 1)}."
-                for key, shape in entries.items():
-                    if key.startswith(like):
-                        shapes[f"{child}.{block}.{key.removeprefix(like)}"] = shape
+            for block in range(1, depths[stage]):
+                for like, path in zip(
+                    self._paths(stage, 1), self._paths(stage, block), strict=True
+                ):
+                    ours = (key for key in run if key.startswith(f"{like}."))
+                    shapes.update({path + key.removeprefix(like): run[key] for key in ours})
         return shapes
 
     def depths(self, stored: Mapping[str, Shape]) -> tuple[int, ...]:
         """Blocks in each stage, by the highest index among the keys."""
-        depths = dict.fromkeys(self._stages, 1)
-        for key in stored:
-            if (found := re.match(r"(\w+)\.(\d{1,3})\.", key)) and found[1] in depths:
-                depths[found[1]] = max(depths[found[1]], min(int(found[2]) + 1, MAX_DEPTH))
-        return tuple(depths.values())
+        modules = {".".join(key.split(".", 3)[:parts]) for key in stored for parts in (2, 3)}
+        return tuple(
+            max((n + 1 for n in range(MAX_DEPTH) if self._paths(stage, n)[0] in modules), default=1)
+            for stage in range(len(self.usual.depths))
+        )
 
     def sizes(self, stored: Mapping[str, Shape]) -> dict[str, Any]:
         """Fields of a `Spec`. Each is what most tensors say, so that an odd one gets the blame."""
@@ -85,7 +99,7 @@ class Template:
         return None
 
     def _depths_with(self, tensors: int) -> Iterator[tuple[int, ...]]:
-        stages = range(len(self._stages))
+        stages = range(len(self.usual.depths))
         least = len(self.shapes([1 for _ in stages]))
         *costs, last_cost = (
             len(self.shapes([1 + (other == stage) for other in stages])) - least for stage in stages
@@ -109,12 +123,12 @@ def _votes(marked: Mapping[str, Shape], stored: Mapping[str, Shape]) -> dict[int
 
 
 def _agree(marked: Sequence[Shape], stored: Sequence[Shape]) -> bool:
-    """Whether one size for each marker turns the first shapes into the second."""
+    """Whether one size for each marker gives the second shapes. Kernels are checked later."""
     bound: dict[int, int] = {}
     for pattern, shape in zip(marked, stored, strict=True):
         if len(pattern) != len(shape):
             return False
         for marker, size in zip(pattern, shape, strict=True):
-            if size != (bound.setdefault(marker, size) if marker >= _FIRST_MARKER else marker):
+            if marker >= _FIRST_MARKER and size != bound.setdefault(marker, size):
                 return False
     return True

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from bishop_hw.errors import BishopError, InputError
+from bishop_sw.models.levels import Levels
 from bishop_sw.models.neuron import LIF
 
 _NEURONS = {("spikingjelly", "BaseNode"), ("snntorch", "SpikingNeuron")}
@@ -24,7 +25,7 @@ def origin(kind: type) -> tuple[str, str]:
 
 
 def is_neuron(module: nn.Module) -> bool:
-    return isinstance(module, LIF) or _descends(module, _NEURONS)
+    return isinstance(module, LIF | Levels) or _descends(module, _NEURONS)
 
 
 def keeps_state(module: nn.Module) -> bool:

@@ -26,7 +26,7 @@ def pruned_attention(q: Tensor, k: Tensor, v: Tensor, ecp: ECP) -> Tensor:
 
 
 class SelfAttention(nn.Module):
-    """`scale * Q K^T V` per step and head, with no softmax. The result has the shape of `q`."""
+    """`scale * Q K^T V` per step and head, with no softmax. The result has the shape of `v`."""
 
     def __init__(self, heads: int, scale: float = 0.125) -> None:
         super().__init__()
@@ -37,8 +37,8 @@ class SelfAttention(nn.Module):
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         queries, keys, values = (by_head(x, self.heads).flatten(3) for x in (q, k, v))
         if self.ecp is None:
-            return attend(queries, keys, values).reshape(q.shape) * self.scale
-        return pruned_attention(queries, keys, values, self.ecp).reshape(q.shape) * self.scale
+            return attend(queries, keys, values).reshape(v.shape) * self.scale
+        return pruned_attention(queries, keys, values, self.ecp).reshape(v.shape) * self.scale
 
     def extra_repr(self) -> str:
         return f"{self.heads}, scale={self.scale}" + (f", {self.ecp}" if self.ecp else "")

@@ -38,6 +38,15 @@ _Plan: TypeAlias = tuple[tuple[str | None, tuple["_Plan", ...]], ...]
 """Per step, a layer's name (None adds) and the branches that feed it (none: the last result)."""
 
 
+class Scale(nn.Module):
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.factor
+
+
 class Chain(nn.Module):
     """Runs steps in order. A layer is registered under its name; dots in it make parents."""
 

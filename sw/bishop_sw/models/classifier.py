@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from bishop_sw.models.blocks import lif
-from bishop_sw.models.chain import Chain, Step
+from bishop_hw.errors import InputError
+from bishop_sw.models.chain import Chain, Fork, Scale, Step
+from bishop_sw.models.neuron import LIF
 from bishop_sw.models.spec import Spec
 from bishop_sw.models.steps import MeanSteps, MergeSteps, RepeatSteps
 from bishop_sw.models.uncert import Tokens
@@ -30,7 +31,8 @@ class MeanTokens(nn.Module):
 class Classifier(Chain):
     """Into time steps, `body`, the means over tokens and time, and the head.
 
-    `body` ends in spikes, unless there is a `head_neuron` or `membrane` is set.
+    `body` ends in spikes, unless there is a `head_neuron` or `membrane` is set. With a
+    `second_head`, the logits are the mean of the two.
     """
 
     def __init__(
@@ -39,7 +41,9 @@ class Classifier(Chain):
         body: Sequence[Step],
         *,
         head: str = "head",
-        head_neuron: str = "",
+        head_bias: bool = True,
+        second_head: str = "",
+        head_neuron: Sequence[tuple[str, nn.Module]] = (),
         membrane: bool = False,
         first: Sequence[str] = (),
     ) -> None:
@@ -48,13 +52,21 @@ class Classifier(Chain):
             ("steps", enter(spec.time_steps)),
             *body,
             ("mean_tokens", MeanTokens()),
-            *([lif(spec, head_neuron)] if head_neuron else []),
+            *head_neuron,
             ("mean_steps", MeanSteps(spec.time_steps)),
-            (head, nn.Linear(spec.widths[-1], spec.classes)),
+            (head, nn.Linear(spec.widths[-1], spec.classes, head_bias)),
         ]
+        if second_head:
+            second = (second_head, nn.Linear(spec.widths[-1], spec.classes, head_bias))
+            steps[-1:] = [Fork(steps[-1:], [second]), ("mean_heads", Scale(0.5))]
         super().__init__(steps, first)
-        self.spec, self.head_name, self.head_neuron_name = spec, head, head_neuron
-        self.membrane = membrane
+        self.spec, self.head_name, self.membrane = spec, head, membrane
+        self.head_neuron_name = head_neuron[0][0] if head_neuron else ""
+        neurons = {path: layer for path, layer in self.named_modules() if isinstance(layer, LIF)}
+        for path, tau in spec.taus.items():
+            if path not in neurons:
+                raise InputError(f"{spec.arch} has no neuron {path!r}. Leave it out of taus.")
+            neurons[path].tau = tau
         self._pooling = [name for name, _ in self._plan].index("mean_tokens")
 
     @property

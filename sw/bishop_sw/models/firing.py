@@ -1,6 +1,8 @@
 """Setting an untrained network's BatchNorms so that its neurons fire at a chosen rate."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 
 from bishop_sw.models.activity import evaluating, hooked
 from bishop_sw.models.attention import SelfAttention
+from bishop_sw.models.levels import Levels
 from bishop_sw.models.neuron import LIF
 from bishop_sw.models.steps import split_steps
 
@@ -17,8 +20,16 @@ CHANNEL_SPREAD = 0.6
 _NEURONS_PER_CHANNEL = 512  # that stand for a layer in the search
 _HALVINGS = 10
 _KEY_VALUE_OFFSETS = (-8.0, 0.75)  # any higher, and K and V of a tiny grid would always fire
+_GAIN_OCTAVES = (-4.0, 4.0)
 
 Rising = Callable[[Tensor], Tensor]
+Neuron = LIF | Levels
+
+
+class _Tuned(NamedTuple):
+    neuron: Neuron
+    x: Tensor
+    bias: Tensor
 
 
 def calibrate_firing(network: nn.Module, batch: Tensor, rate: float, seed: int) -> None:
@@ -31,10 +42,15 @@ def calibrate_firing(network: nn.Module, batch: Tensor, rate: float, seed: int) 
     tuner = _Tuner(rate, np.random.default_rng(seed))
     hooks: dict[nn.Module, Callable[..., object]] = {}
     for module in network.modules():
-        if isinstance(module, nn.BatchNorm2d | LIF):
-            hooks[module] = tuner.before_neuron if isinstance(module, LIF) else tuner.before_norm
+        if isinstance(module, nn.BatchNorm2d):
+            hooks[module] = tuner.before_norm
+        elif isinstance(module, Neuron):
+            hooks.setdefault(module, tuner.before_neuron)
         elif isinstance(core := getattr(module, "core", None), SelfAttention):
-            hooks[core] = tuner.before_attention(module)
+            children = list(module.children())
+            hooks[core] = partial(tuner.before_attention, children[children.index(core) + 1])
+        for neuron, divisor in getattr(module, "divisors", {}).items():
+            hooks[neuron] = partial(tuner.before_divided, divisor)
     with evaluating(network), hooked(hooks, before=True):
         network(batch)
 
@@ -43,54 +59,64 @@ class _Tuner:
     def __init__(self, rate: float, random: np.random.Generator) -> None:
         self._rate, self._random = rate, random
         self._bias: Tensor | None = None  # of the last BatchNorm, until a neuron layer claims it
-        self._tuned: list[Tensor] = []  # the inputs of the last two neuron layers
+        self._tuned: list[_Tuned] = []  # the last two neuron layers
 
     def before_norm(self, norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
         variance, norm.running_mean = torch.var_mean(inputs[0], (0, 2, 3), correction=0)
         norm.running_var = torch.where(variance > norm.eps, variance, 1.0)
         self._bias = norm.bias
 
-    def before_neuron(self, neuron: LIF, inputs: tuple[Tensor]) -> None:
+    def before_neuron(self, neuron: Neuron, inputs: tuple[Tensor]) -> None:
         (x,) = inputs
-        if self._bias is None or any(x is tuned for tuned in self._tuned):
+        if self._bias is None or any(x is tuned.x for tuned in self._tuned):
             return
         offsets = self._offsets(neuron, x)
         # Only sums, max-pools and means lie between the two, and an offset passes through them.
         # In place, because the residual stream goes on from this very tensor.
         x += offsets.view(-1, *[1] * (x.ndim - 2))
         self._bias += offsets
-        self._bias, self._tuned = None, [*self._tuned[-1:], x]
+        self._tuned = [*self._tuned[-1:], _Tuned(neuron, x, self._bias)]
+        self._bias = None
 
-    def before_attention(self, block: nn.Module) -> Callable[..., tuple[Tensor, ...]]:
-        def hook(core: SelfAttention, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            k_input, v_input = self._tuned
-            k_lif, v_lif, attn_lif = (block.get_submodule(f"{n}_lif") for n in ("k", "v", "attn"))
+    def before_attention(
+        self, output: nn.Module, core: SelfAttention, inputs: tuple[Tensor, ...]
+    ) -> tuple[Tensor, ...]:
+        def spikes(offset: Tensor) -> tuple[Tensor, ...]:  # `forward` skips hooks
+            return inputs[0], *(each.neuron.forward(each.x + offset) for each in self._tuned)
 
-            def spikes(offset: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # `forward` skips hooks
-                return inputs[0], k_lif.forward(k_input + offset), v_lif.forward(v_input + offset)
+        def rate(offset: Tensor) -> Tensor:
+            return output.forward(core.forward(*spikes(offset))).mean()
 
-            def rate(offset: Tensor) -> Tensor:
-                return attn_lif.forward(core.forward(*spikes(offset))).mean()
+        offset = _solve(rate, torch.tensor(self._rate), *torch.tensor(_KEY_VALUE_OFFSETS))
+        for each in self._tuned:
+            each.bias.add_(offset)
+        return spikes(offset)
 
-            low, high = torch.tensor(_KEY_VALUE_OFFSETS)
-            offset = _solve(rate, torch.tensor(self._rate), low, high)
-            for name in ("k_bn.bias", "v_bn.bias"):
-                block.get_parameter(name).add_(offset)
-            return spikes(offset)
+    def before_divided(self, divisor: Tensor, neuron: LIF, inputs: tuple[Tensor]) -> None:
+        """The input is a product that no bias reaches, so its scale is tuned."""
+        (x,) = inputs
+        gain = _solve(
+            lambda power: neuron.forward(x * power.exp2()).mean(),
+            torch.tensor(self._rate),
+            *torch.tensor(_GAIN_OCTAVES),
+        ).exp2()
+        x *= gain
+        divisor /= gain**2
+        self._bias = None
 
-        return hook
-
-    def _offsets(self, neuron: LIF, x: Tensor) -> Tensor:
+    def _offsets(self, neuron: Neuron, x: Tensor) -> Tensor:
         steps = split_steps(x.reshape(*x.shape[:2], -1), neuron.time_steps)
         _, samples, channels, tokens = steps.shape
         chosen = torch.from_numpy(self._random.permutation(samples * tokens)[:_NEURONS_PER_CHANNEL])
         probe = steps[:, chosen // tokens, :, chosen % tokens].transpose(0, 1)  # T, neurons, C
 
         def rates(offsets: Tensor) -> Tensor:
-            return neuron.fires(neuron.membranes(probe + offsets)).float().mean((0, 1))
+            return neuron.forward(probe + offsets).mean((0, 1))
 
-        silent = -probe.amax((0, 1))
-        saturated = 2 * neuron.threshold / neuron.input_gain - probe.amin((0, 1))
+        full = (
+            neuron.top if isinstance(neuron, Levels) else 2 * neuron.threshold / neuron.input_gain
+        )
+        silent, saturated = -probe.amax((0, 1)), full - probe.amin((0, 1))
         offsets = _solve(rates, self._channel_rates(channels), silent, saturated)
         return _centre(rates, offsets, silent, saturated)
 

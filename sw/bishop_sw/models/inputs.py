@@ -1,13 +1,17 @@
 """How the authors prepare each variant's input."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
+
+import numpy as np
 
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
 from bishop_sw.models.families import variant_of
 from bishop_sw.models.spec import Spec
 
+_MOST_STATISTIC = 2
 _FROM_SPEC = ("kind", "channels", "height", "width", "time_steps")
 
 INPUT_SETTINGS = (
@@ -29,6 +33,24 @@ def make_preprocessing(spec: Spec, **settings: Any) -> Preprocessing:
     if data.short_side and min(height, width) <= data.side:
         usual["short_side"] = min(height, width) * data.short_side // data.side
     return Preprocessing(channels=spec.in_channels, height=height, width=width, **usual | given)
+
+
+def network_side(settings: Mapping[str, Any]) -> int | None:
+    """The `side` for `make_spec`, if input settings give one."""
+    return None if settings.get("image_size") is None else sides(settings["image_size"])[1]
+
+
+def require_unit_scale(settings: Mapping[str, Any]) -> None:
+    """For values that come in now. Stored models keep theirs."""
+    for name in ("mean", "std"):
+        values = settings.get(name)
+        array = np.atleast_1d(() if values is None else values)
+        if array.dtype.kind in "iuf" and (abs(array) > _MOST_STATISTIC).any():
+            scaled = " ".join(f"{value / 255:.4g}" for value in array.flat)
+            raise InputError(
+                f"{name} is {values}, which is on the scale of 0..255, and pixels are scaled to "
+                f"0..1 first. Divide both mean and std by 255: {name} becomes {scaled}."
+            )
 
 
 def sides(image_size: Any) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """Puts a `Pruning` into a network. That adds no parameters, so the `state_dict` keeps its keys."""
 
-import copy
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -11,11 +10,13 @@ from torch import Tensor, nn
 
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
-from bishop_sw.models.activity import clear_state, evaluating, hooked, run_afresh
+from bishop_sw.models.activity import evaluating, hooked, run_afresh
 from bishop_sw.models.attention import SelfAttention
 from bishop_sw.models.blocks import lif
 from bishop_sw.models.classifier import SELECTOR, Classifier
+from bishop_sw.models.copies import copy_of
 from bishop_sw.models.ecp import ECP
+from bishop_sw.models.neuron import LIF
 from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.uncert import TokenSelector
 
@@ -44,11 +45,6 @@ def last_blocks(network: nn.Module) -> dict[str, nn.Module]:
 def needs_grid(block: nn.Module) -> bool:
     windows = (nn.Conv2d, nn.AvgPool2d, nn.MaxPool2d)
     return any(isinstance(m, windows) and m.kernel_size != (1, 1) for m in block.modules())
-
-
-def copy_of(network: nn.Module) -> nn.Module:
-    clear_state(network)  # membranes that carry gradients cannot be copied
-    return copy.deepcopy(network)
 
 
 def pruned_copy(network: nn.Module, pruning: Pruning, preprocessing: Preprocessing) -> nn.Module:
@@ -101,10 +97,10 @@ def _selector(network: Classifier, pruning: Pruning, path: str) -> TokenSelector
 
 def ranked_neuron(network: Classifier, ranking: str) -> nn.Module:
     """A neuron of the selector's own, so that a watcher of the head's sees only the head's."""
-    rates_membranes = ranking == "rate" and network.membrane
-    if ranking != "random" and (network.head_neuron_name or rates_membranes):
-        return lif(network.spec, "")[1]
-    return nn.Identity()
+    if ranking != "random" and network.head_neuron_name:
+        tau = network.spec.taus.get(network.head_neuron_name, network.spec.tau)
+        return LIF(network.spec.time_steps, tau=tau)
+    return lif(network.spec, "")[1] if ranking == "rate" and network.membrane else nn.Identity()
 
 
 def _check_ecp(pruning: Pruning, sizes: Mapping[str, AttentionSizes]) -> None:

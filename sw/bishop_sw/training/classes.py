@@ -34,9 +34,10 @@ def adopt_classes(model: Model, dataset: Dataset, classes: int | None, seed: int
     logger.info("A new head for %d classes replaces the one for %d.", classes, spec.classes)
     spec = replace(spec, classes=classes)
     network = build(spec, seed)
-    (head,) = (path for path, layer in network.named_modules() if isinstance(layer, nn.Linear))
     weights = model.network.state_dict()
-    weights.update(network.get_submodule(head).state_dict(prefix=f"{head}."))
+    for path, layer in network.named_modules():
+        if isinstance(layer, nn.Linear):
+            weights.update(layer.state_dict(prefix=f"{path}."))
     network.load_state_dict(weights)
     preprocessing = replace(model.preprocessing, class_names=names)
     return replace(model, network=network, spec=spec, preprocessing=preprocessing)

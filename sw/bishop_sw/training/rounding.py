@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from bishop_hw.errors import InputError
+
 
 class RoundedWeight(nn.Module):
     """Symmetric rounding per output channel, through which the gradient passes unchanged."""
@@ -29,10 +31,22 @@ def rounded_weights(network: nn.Module, bits: int | None) -> Iterator[None]:
         yield
         return
     layers = [m for m in network.modules() if isinstance(m, nn.Conv1d | nn.Conv2d | nn.Linear)]
-    for layer in layers:
-        parametrize.register_parametrization(layer, "weight", RoundedWeight(bits))
+    names = [_stored_weight(layer) for layer in layers]
+    for layer, name in zip(layers, names, strict=True):
+        parametrize.register_parametrization(layer, name, RoundedWeight(bits))
     try:
         yield
     finally:
-        for layer in layers:
-            parametrize.remove_parametrizations(layer, "weight")
+        for layer, name in zip(layers, names, strict=True):
+            parametrize.remove_parametrizations(layer, name)
+
+
+def _stored_weight(layer: nn.Module) -> str:
+    if hasattr(layer, "weight_mask"):  # torch's pruning, whose zeros rounding keeps
+        return "weight_orig"
+    if "weight" in vars(layer):
+        raise InputError(
+            f"A hook computes the weight of a {type(layer).__name__}, so it cannot be rounded in "
+            "training. Use torch.nn.utils.parametrizations, or leave out weight_bits."
+        )
+    return "weight"

@@ -1,6 +1,5 @@
 """From data, and perhaps a model to start from, to a trained model."""
 
-import copy
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ from bishop_hw.errors import InputError
 from bishop_sw.data import Dataset, Preprocessing, open_dataset
 from bishop_sw.models import Model, build, make_spec
 from bishop_sw.models.activity import clear_state, keeps_state
-from bishop_sw.models.inputs import INPUT_SETTINGS, sides
+from bishop_sw.models.copies import copy_of, unwrapped
+from bishop_sw.models.inputs import INPUT_SETTINGS, require_unit_scale, sides
 from bishop_sw.training.augment import Inputs
 from bishop_sw.training.batches import Batches
 from bishop_sw.training.classes import adopt_classes
@@ -59,6 +59,7 @@ def train(
     settings = {name: value for name, value in settings.items() if value is not None}
     recipe = Recipe(**{f.name: settings.pop(f.name) for f in fields(Recipe) if f.name in settings})
     where = choose_device(device)
+    require_unit_scale(vars(preprocessing) if preprocessing else {})
     if isinstance(model, Model):
         preprocessing = preprocessing or model.preprocessing
 
@@ -67,6 +68,7 @@ def train(
 
     if preprocessing is None:
         inputs = {name: settings.pop(name) for name in INPUT_SETTINGS if name in settings}
+        require_unit_scale(inputs)
         if "image_size" in inputs:
             inputs["height"], inputs["width"] = sides(inputs.pop("image_size"))
         own = open_data(None).derive_preprocessing(time_steps=settings.get("time_steps"))
@@ -113,8 +115,7 @@ def _copy_to_tune(
             f"Fine-tuning cannot set {', '.join(settings)}. Leave that out, or leave out the "
             "model to train a new one."
         )
-    clear_state(model.network)  # membranes that carry gradients cannot be copied
-    network = copy.deepcopy(model.network).float().cpu().eval()
+    network = copy_of(unwrapped(model.network)).float().cpu().eval()
     if any(map(keeps_state, network.modules())):
         # For good: snnTorch's own reset goes by a list of instances, which has no copies.
         network.register_forward_pre_hook(clear_state)
@@ -132,6 +133,7 @@ def _new_model(
     from_data = {
         "in_channels": preprocessing.channels,
         "classes": classes,
+        "side": preprocessing.width,
         "time_steps": preprocessing.time_steps if events else None,
     }
     spec = make_spec(arch or f"maxformer_{'dvs' if events else 'cifar'}", **from_data | settings)

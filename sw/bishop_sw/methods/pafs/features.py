@@ -23,6 +23,7 @@ _BATCH_VALUES = 1 << 22
 _USUAL_LAYERS = (
     "attn.proj_lif",
     "attn.x_lif",
+    "attn.shortcut_lif",
     "ssa.proj_lif",
     "ssa.x_lif",
     "mlp.mlp1_lif",

@@ -16,8 +16,9 @@ from bishop_sw.models import Model, SelfAttention
 from bishop_sw.models.activity import run_afresh
 from bishop_sw.models.attention import by_head
 from bishop_sw.models.classifier import Classifier
+from bishop_sw.models.copies import copy_of
 from bishop_sw.models.ecp import ECP
-from bishop_sw.models.pruned import attention_layers, attention_sizes, copy_of, install, last_blocks
+from bishop_sw.models.pruned import attention_layers, attention_sizes, install, last_blocks
 from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.uncert import Tokens, TokenSelector
 from bishop_sw.training.team import choose_device

@@ -41,7 +41,7 @@ def _network(spec: Spec, embeddings: list[list[Step]], mixers: tuple[str, ...]) 
             (f"stage{stage + 1}", nn.Sequential(*blocks)),
         ]
     first = [f"patch_embed{stage + 1}" for stage in range(len(mixers))]
-    return Classifier(spec, body, head_neuron="head_lif", first=first)
+    return Classifier(spec, body, head_neuron=[lif(spec, "head_lif")], first=first)
 
 
 def _block(spec: Spec, stage: int, mixer: str) -> Chain:
@@ -54,6 +54,8 @@ def _mixer(spec: Spec, width: int, kind: str) -> list[Step]:
     match kind:
         case "identity":
             return []
+        case "ssa" if spec.options.get("spikingjelly"):  # its ImageNet model fires last, not first
+            return [("attn", attention(spec, width))]
         case "ssa":
             return [("attn", attention(spec, width, entry="x_lif"))]
         case "qk":
@@ -158,9 +160,12 @@ class _MaxFormer(Variant):
         return (8, 4, 2) if embeddings[:1] == ("max+",) else (2,)
 
     def attention_widths(self, spec: Spec) -> tuple[int, ...]:
-        return tuple(w for w, mixer in zip(spec.widths, spec.mixers, strict=True) if mixer == "ssa")
+        return tuple(
+            w for w, mixer in zip(spec.widths, spec.mixers, strict=False) if mixer == "ssa"
+        )
 
     def check(self, spec: Spec) -> None:
+        super().check(spec)
         for name, known in (("embeddings", _EMBEDDINGS), ("mixers", _MIXERS)):
             chosen, stages = getattr(spec, name), len(self.depths)
             if len(chosen) != stages or not set(chosen) <= set(known):
@@ -193,7 +198,9 @@ class _MaxFormer(Variant):
 
 
 def _max_variant(baseline: Variant, embeddings: str, mixers: str) -> Variant:
-    variant = replace(_MaxFormer(**vars(baseline)), network=maxformer)
+    variant = replace(
+        _MaxFormer(**vars(baseline)), network=maxformer, options={"spikingjelly": False}
+    )
     return replace(variant, embeddings=tuple(embeddings.split()), mixers=tuple(mixers.split()))
 
 

@@ -1,5 +1,6 @@
 """QKFormer: token attention in the early stages, and residuals that add spikes."""
 
+from dataclasses import replace
 from functools import partial
 
 from torch import nn
@@ -32,6 +33,8 @@ def qkformer(spec: Spec) -> Chain:
 
 def _block(spec: Spec, stage: int) -> Chain:
     width, imagenet = spec.widths[stage], spec.dataset == "imagenet"
+    if heads := spec.options.get("stage_heads"):
+        spec = replace(spec, heads=heads[stage])
     tokenwise = stage < len(spec.widths) - 1
     name = "tssa" if tokenwise else "attn" if imagenet else "ssa"
     prefix = "fc" if imagenet else "mlp"
@@ -79,7 +82,12 @@ def _later_embedding(spec: Spec, stage: int) -> list[Step]:
     return [Fork(main, _shortcut(spec, inputs, width, 2))]
 
 
-_variant = partial(Variant, qkformer, caveat=_BATCH_MIXING)
+class _QKFormer(Variant):
+    def attention_widths(self, spec: Spec) -> tuple[int, ...]:
+        return () if "stage_heads" in spec.options else spec.widths
+
+
+_variant = partial(_QKFormer, qkformer, caveat=_BATCH_MIXING, options={"stage_heads": ()})
 VARIANTS = {
     "qkformer_cifar": _variant(CIFAR, 384, (1, 1, 2), 8),
     "qkformer_imagenet": _variant(IMAGENET, 384, (1, 2, 7)),

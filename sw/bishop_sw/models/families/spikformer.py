@@ -21,11 +21,10 @@ def spikformer(spec: Spec) -> Chain:
     embedding: list[Step] = []
     for index, sizes in enumerate(pairwise((spec.in_channels, *spec.stem, width))):
         suffix = index or ""
-        embedding += [
-            *conv_bn((f"proj_conv{suffix}", f"proj_bn{suffix}"), *sizes),
-            lif(spec, f"proj_lif{suffix}"),
-            *pool(f"pool{suffix}", index >= 2 or spec.dataset != "cifar"),
-        ]
+        neuron = lif(spec, f"proj_lif{suffix}")
+        halve = pool(f"pool{suffix}", index >= 2 or spec.dataset != "cifar")
+        embedding += conv_bn((f"proj_conv{suffix}", f"proj_bn{suffix}"), *sizes)
+        embedding += [*halve, neuron] if spec.options.get("spikingjelly") else [neuron, *halve]
     embedding.append(Fork([*conv_bn("rpe", width, width), lif(spec, "rpe_lif")]))
 
     layer = "linear" if spec.dataset == "cifar" else "conv"
@@ -40,7 +39,7 @@ def spikformer(spec: Spec) -> Chain:
     return network
 
 
-_variant = partial(Variant, spikformer, stem=(8, 4, 2), ignores=())
+_variant = partial(Variant, spikformer, stem=(8, 4, 2), ignores=(), options={"spikingjelly": False})
 _IMAGENET = replace(IMAGENET, short_side=None)
 VARIANTS = {
     "spikformer_cifar": _variant(CIFAR, 384, (4,), 12),

@@ -14,8 +14,7 @@ from bishop_sw.models.variant import CIFAR, DVS, IMAGENET, Variant
 
 
 def spikingformer(spec: Spec) -> Chain:
-    (width,), (depth,), (hidden,) = spec.widths, spec.depths, spec.hidden
-    cifar = spec.dataset == "cifar"
+    (width,), cifar = spec.widths, spec.dataset == "cifar"
     embedding = conv_bn("block0" if cifar else "proj", spec.in_channels, spec.stem[0])
     for index, sizes in enumerate(pairwise((*spec.stem, width, width)), start=1):
         name = f"block{index}" if cifar else f"proj{index}"
@@ -24,6 +23,12 @@ def spikingformer(spec: Spec) -> Chain:
             *pool(f"{name}_pool", index >= 3 or not cifar),
             *conv_bn(name, *sizes),
         ]
+    return after(spec, embedding)
+
+
+def after(spec: Spec, embedding: list[Step]) -> Chain:
+    """The whole network, given the layers that come before its blocks."""
+    (width,), (depth,), (hidden,) = spec.widths, spec.depths, spec.hidden
     mixer = partial(attention, spec, width, entry="proj_lif")
     feed_forward = partial(mlp, spec, width, hidden, membrane=True, prefix="mlp")
     blocks = [with_unused_norms(width, mixer(), feed_forward()) for _ in range(depth)]
@@ -31,7 +36,7 @@ def spikingformer(spec: Spec) -> Chain:
     return Classifier(spec, body, membrane=True)
 
 
-_variant = partial(Variant, spikingformer, stem=(8, 4, 2), ignores=())
+_variant = partial(Variant, spikingformer, stem=(8, 4, 2), ignores=(), prevails=True)
 VARIANTS = {
     "spikingformer_cifar": _variant(CIFAR, 384, (4,), 12, cifar100={"heads": 8}),
     "spikingformer_imagenet": _variant(replace(IMAGENET, short_side=None), 768, (8,), 8),
