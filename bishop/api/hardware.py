@@ -39,13 +39,15 @@ def generate(
     settings: Settings | None = None,
     top: str = "accelerator",
     name: str | None = None,
+    vendor: str | None = None,
 ) -> list[Path]:
     """Write the Verilog of the accelerator, or of the unit `top`, into the folder `out`.
 
     "axi" as `top` is the IP core, with its driver and scripts. The top module is `bishop_<name>`.
+    The Verilog is portable, unless `vendor` is "xilinx": then it instantiates 7-series cells.
     """
     target = find_target(board, config, settings)
-    return verilog.generate(target.config, expect_folder(out), top, name)
+    return verilog.generate(target.config, expect_folder(out), top, name, vendor)
 
 
 def synthesize(

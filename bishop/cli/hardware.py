@@ -20,6 +20,7 @@ def register(commands: options.Commands) -> None:
     options.add_output(parser, "DIR", "folder for the Verilog")
     parser.add_argument("--top", default="accelerator", metavar="UNIT", help=options.UNITS)
     parser.add_argument("--name", help=options.NAME)
+    parser.add_argument("--vendor", help="xilinx, to use its cells (default: portable Verilog)")
 
     parser = options.add_command(commands, "synth", synth)
     options.add_target(parser)
@@ -88,7 +89,8 @@ def generate(args: Namespace, out: Output) -> None:
     """Write the Verilog of the accelerator, or of one unit."""
     from bishop_hw.verilog import top_name
 
-    files = bishop.generate(args.output, top=args.top, name=args.name, **options.target(args))
+    unit = options.given(args, ("top", "name", "vendor"))
+    files = bishop.generate(args.output, **options.target(args), **unit)
     verilog, top = [file for file in files if file.suffix == ".v"], top_name(args.top, args.name)
     out.record(verilog=verilog, top=top, files=files)
     out.say(f"Wrote {', '.join(map(str, files))}. The top module is {top}.")

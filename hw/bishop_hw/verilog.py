@@ -17,6 +17,7 @@ from bishop_hw.gateware.accelerator import Accelerator
 from bishop_hw.gateware.cores import BUILT_IN, SIZED_BY, build_core
 from bishop_hw.gateware.cores.stratifier import Stratifier
 from bishop_hw.gateware.selector.core import TokenSelector
+from bishop_hw.gateware.vendor import VENDORS
 from bishop_hw.ip.collateral import collateral
 from bishop_hw.ip.core import Core
 
@@ -54,10 +55,12 @@ _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
 MAX_NAME_LENGTH = 64
 
 
-def to_verilog(component: wiring.Component, name: str) -> str:
+def to_verilog(component: wiring.Component, name: str, vendor: str | None = None) -> str:
+    """Portable Verilog, unless it is to instantiate the cells of one of the VENDORS."""
+    cells = VENDORS[vendor](name) if vendor else None
     with _collector_paused():
-        text = verilog.convert(component, name=name, emit_src=False, strip_internal_attrs=True)
-    return tidied(text, name)
+        text = verilog.convert(component, name, cells, emit_src=False, strip_internal_attrs=True)
+    return tidied(text, name) + (cells.verilog() if cells else "")
 
 
 def tidied(text: str, top: str) -> str:
@@ -131,7 +134,7 @@ def top_name(unit: str, name: str | None = None) -> str:
 
 
 def unit_sources(
-    config: Config, unit: str = "accelerator", name: str | None = None
+    config: Config, unit: str = "accelerator", name: str | None = None, vendor: str | None = None
 ) -> dict[str, str]:
     """A unit's Verilog, by file name. Every module's name begins with `top_name(unit, name)`."""
     if unit not in UNITS:
@@ -139,26 +142,37 @@ def unit_sources(
     if unit in _SIZED_BY and not getattr(config, _SIZED_BY[unit]):
         title = "token selector" if unit == "selector" else f"{unit} core"
         raise InputError(f"This config omits the {title}. Set {_SIZED_BY[unit]} above 0.")
+    if vendor is not None and vendor not in VENDORS:
+        raise InputError(
+            f"There are no cells of the vendor {vendor!r}. Choose {' or '.join(VENDORS)}, "
+            "or leave the vendor out for Verilog that suits any."
+        )
     top = top_name(unit, name)
-    text = to_verilog(UNITS[unit](config), top)
+    text = to_verilog(UNITS[unit](config), top, vendor)
     if unit == IP_CORE:
         text = with_plain_module_names(without_initial_values(text), top)
     return {f"{top}.v": text}
 
 
-def unit_files(config: Config, unit: str, name: str | None = None) -> dict[str, str]:
+def unit_files(
+    config: Config, unit: str, name: str | None = None, vendor: str | None = None
+) -> dict[str, str]:
     """The Verilog and its lint waivers; for the IP core, its driver and scripts too."""
     top = top_name(unit, name)
-    (text,) = unit_sources(config, unit, name).values()
+    (text,) = unit_sources(config, unit, name, vendor).values()
     files = {f"{top}.v": with_start_events(text), f"{top}.vlt": waiver_file(f"{top}.v")}
     return files | (collateral(config, top) if unit == IP_CORE else {})
 
 
 def generate(
-    config: Config, out: Path, unit: str = "accelerator", name: str | None = None
+    config: Config,
+    out: Path,
+    unit: str = "accelerator",
+    name: str | None = None,
+    vendor: str | None = None,
 ) -> list[Path]:
     """Write `unit_files` into `out`. Returns their paths."""
-    files = unit_files(config, unit, name)
+    files = unit_files(config, unit, name, vendor)
     with atomic_folder(out) as folder:
         for file, text in files.items():
             (folder / file).write_text(text, encoding="utf-8", newline="\n")

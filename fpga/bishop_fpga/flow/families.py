@@ -13,6 +13,7 @@ from bishop_hw.errors import InputError
 class Family:
     """`synth` is the Yosys command. `coarse` reads a flat design and stops short of `alumacc`,
     and `mapping` does the rest. `fold` and `for_nextpnr` then edit the netlist.
+    `vendor` names the cells that the Verilog instantiates.
     """
 
     name: str
@@ -22,6 +23,7 @@ class Family:
     mapping: str = "{synth} -run coarse:check"
     fold: Callable[[Netlist], None] = lambda netlist: None
     for_nextpnr: Callable[[Netlist], None] = lambda netlist: None
+    vendor: str | None = None
 
 
 def _each(cell_types: str, area: Area) -> dict[str, Area]:
@@ -34,6 +36,7 @@ XILINX = Family(
     synth="synth_xilinx -family xc7 -nowidelut -noiopad -noclkbuf",
     coarse="{synth} -run prepare:coarse",
     fold=carry.fold_xilinx,
+    vendor="xilinx",
     costs={
         **_each("INV LUT1 LUT2 LUT3 LUT4 LUT5 LUT6 LUT6_2", Area(luts=1)),
         **_each("SRL16E SRLC32E RAM32X1S RAM64X1S", Area(luts=1)),

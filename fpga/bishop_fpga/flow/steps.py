@@ -42,7 +42,7 @@ def synthesize(
     target, used = family_named(family), versions("yosys")
     with workspace(out, time_limit, stages=2) as work:
         work.begin("Generating Verilog")
-        sources = unit_sources(config, top)
+        sources = unit_sources(config, top, vendor=target.vendor)
         work.begin("Synthesising")
         synthesis = yosys.run_yosys(sources, top_name(top), target, work.folder, **work.limits())
         report = SynthesisReport(

@@ -13,6 +13,7 @@ from bishop_fpga.flow import area, rtlil
 from bishop_fpga.flow.families import Family
 from bishop_fpga.flow.netlist import Cell, Netlist
 from bishop_fpga.flow.report import Area
+from bishop_hw.gateware.vendor import VENDORS
 
 NETLIST = "netlist.json"
 
@@ -134,9 +135,13 @@ def tag_and_flatten(top: str, modules: Mapping[str, Sequence[str]]) -> list[str]
 
 
 def modules_by_unit(sources: Mapping[str, str]) -> dict[str, list[str]]:
-    """Amaranth makes a module for each instance, and names it after the path to that instance."""
+    """Amaranth makes a module for each instance, and names it after the path to that instance.
+
+    A vendor's modules belong to no unit. Their cells go with the unit that uses them.
+    """
     modules = defaultdict(list)
     for text in sources.values():
         for name in re.findall(r"^module \\?([^\s(;]+)", text, re.MULTILINE):
-            modules[area.unit_of(re.split(r"\.|__", name)[1:])].append(name)
+            if not any(f"__{vendor}_" in name for vendor in VENDORS):
+                modules[area.unit_of(re.split(r"\.|__", name)[1:])].append(name)
     return modules

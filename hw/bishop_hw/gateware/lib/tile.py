@@ -17,6 +17,7 @@ from bishop_hw.gateware.lib.logic import (
     tree_depth,
 )
 from bishop_hw.gateware.lib.streams import Lanes, Queue, credit, fired
+from bishop_hw.gateware.lib.vendor import VendorCells
 
 
 def accumulate(m: Module, term: Any, restart: Any, shape: Shape, name: str) -> Signal:
@@ -100,8 +101,12 @@ class MaskedRow(wiring.Component):
     Output `c` adds up `operands[lane][c]` over the lanes whose `mask[lane][c]` is set. `close`
     comes with a tile's last operands; `sums` has the tile `latency` cycles later, until the next.
 
-    `in_dsp` multiplies each sum by one. Synthesis then finds a multiply-accumulate, and moves the
-    last adder and the accumulator into a DSP block.
+    With signed operands, `in_dsp` multiplies each sum by one. Synthesis then finds a
+    multiply-accumulate, and moves the last adder and the accumulator into a DSP block.
+
+    With unsigned operands the row has a twin in VendorCells. There, `in_dsp` lets DSP blocks add
+    up to `dsp_lanes` lanes, and at most half of them. A DSP masks many outputs at once, so in such
+    a row, portable or not, `mask[lane][0]` stands for all the outputs.
     """
 
     operands: Sequence[Lanes]
@@ -110,9 +115,17 @@ class MaskedRow(wiring.Component):
     sums: Lanes
 
     def __init__(
-        self, *, lanes: int, outputs: int, operand: Shape, total: Shape, in_dsp: bool = False
+        self,
+        *,
+        lanes: int,
+        outputs: int,
+        operand: Shape,
+        total: Shape,
+        in_dsp: bool = False,
+        dsp_lanes: int = 8,
     ) -> None:
-        self._in_dsp = in_dsp
+        self._signed, self._in_dsp = operand.signed, in_dsp
+        self.dsp_lanes = dsp_lanes if in_dsp else 0
         self.latency = tree_depth(lanes) + 2
         super().__init__(
             {
@@ -123,8 +136,16 @@ class MaskedRow(wiring.Component):
             }
         )
 
+    def masks(self) -> Sequence[Any]:
+        """For each lane, the bit that decides for each output."""
+        if self._in_dsp and not self._signed:
+            return [[mask[0]] * len(mask) for mask in self.mask]
+        return self.mask
+
     def elaborate(self, platform: object) -> Module:
-        m = Module()
+        if isinstance(platform, VendorCells) and not self._signed and len(self.operands) > 1:
+            return platform.masked_row(self)
+        m, masks = Module(), self.masks()
         restart = delayed_strobe(m, self.close, self.latency - 1, "restart")
         # Zero in reset, so that it is not a constant to be optimised away.
         one = Cat(delayed_strobe(m, C(1), 1, "one"), 0).as_signed()
@@ -133,10 +154,10 @@ class MaskedRow(wiring.Component):
             # The masks fit in the LUTs of the first adders.
             terms = [
                 masked(mask[output], row[output])
-                for mask, row in zip(self.mask, self.operands, strict=True)
+                for mask, row in zip(masks, self.operands, strict=True)
             ]
             term = pipelined_sum(m, terms, f"sum_{output}")
-            if self._in_dsp:
+            if self._in_dsp and self._signed:
                 term *= one
             total = accumulate(m, term, restart, port.shape(), f"total_{output}")
             shadows.append(registered(m, total, f"shadow_{output}", enable=restart))

@@ -1,0 +1,131 @@
+"""The masked row's Xilinx twin runs on Yosys's models of the cells, beside the portable row."""
+
+import random
+
+import pytest
+from amaranth import Cat, Module, unsigned
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+import bishop
+from bishop_fpga.flow import yosys
+from bishop_fpga.flow.families import XILINX
+from bishop_hw.gateware.lib.tile import MaskedRow
+from bishop_hw.verilog import to_verilog
+
+BENCH = """
+module bench(input clk);
+  reg [{inputs}:0] vectors [0:{cycles}];
+  initial $readmemh("vectors.hex", vectors);
+  reg [15:0] cycle = 0;
+  always @(posedge clk) cycle <= cycle + 1;
+  wire [{inputs}:0] now = vectors[cycle];
+  wire [{outputs}-1:0] expected, got;
+  portable portable(.clk(clk), .rst(now[{inputs}]), .i(now[{inputs}-1:0]), .o(expected));
+  twin twin(.clk(clk), .rst(now[{inputs}]), .i(now[{inputs}-1:0]), .o(got));
+  always @* assert (got === expected);
+endmodule
+"""
+
+
+class Row(wiring.Component):
+    """A row as the unit `dense`, with one input: `close`, the masks, then the operands."""
+
+    def __init__(self, lanes, outputs, bits, total, dsp_lanes):
+        shapes = {"operand": unsigned(bits), "total": unsigned(total)}
+        dsp = {"in_dsp": dsp_lanes > 0, "dsp_lanes": dsp_lanes}
+        self.row = MaskedRow(lanes=lanes, outputs=outputs, **shapes, **dsp)
+        self.inputs = Cat(self.row.close, *self.row.mask, *self.row.operands)
+        super().__init__({"i": In(len(self.inputs)), "o": Out(outputs * total)})
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.dense = self.row
+        m.d.comb += [self.inputs.eq(self.i), self.o.eq(self.row.sums)]
+        return m
+
+
+def vectors(width):
+    """Random tiles, tiles of one cycle, tiles of the largest operands, and a reset."""
+    rng, ones = random.Random(0), (1 << width) - 2
+
+    def tile(cycles, draw):
+        return [draw() & ones | (cycle == cycles - 1) for cycle in range(cycles)]
+
+    def uniform():
+        return rng.getrandbits(width)
+
+    def dense():
+        return uniform() | uniform() | uniform()
+
+    tiles = [tile(cycles, draw) for draw in (uniform, dense) for cycles in (3, 1, 1, 2, 9, 1, 1)]
+    tiles += [tile(cycles, lambda: ones) for cycles in (1, 1, 70, 1)]
+    tiles += [[0] * 8, [ones] * 8, [0] * 8, [1 << width], tile(2, uniform), [0] * 10]
+    return [vector for each in tiles for vector in each]
+
+
+def agrees(shape, reading, folder):
+    """Whether the module `twin`, which the commands `reading` load, follows the portable row."""
+    row = Row(*shape)
+    stimulus = vectors(len(row.i))
+    sizes = {"inputs": len(row.i), "outputs": len(row.o), "cycles": len(stimulus) - 1}
+    (folder / "vectors.hex").write_text("".join(f"{vector:x}\n" for vector in stimulus))
+    (folder / "bench.sv").write_text(to_verilog(row, "portable") + BENCH.format(**sizes))
+    script = [
+        reading,
+        "read_verilog -sv bench.sv; read_verilog -defer +/xilinx/cells_sim.v",
+        "hierarchy -top bench; proc; chformal -lower; opt_clean",
+        f"sim -clock clk -zinit -assert -q -n {len(stimulus) - 1}",
+    ]
+    failed = yosys.run_script(script, folder, check=False)
+    assert not failed or "Assertion" in (folder / "yosys.log").read_text()
+    return not failed
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (16, 1, 4, 14, 0),
+        (16, 9, 4, 14, 8),  # One output is left over.
+        (16, 3, 13, 18, 4),
+        (8, 5, 7, 12, 8),
+        (4, 2, 7, 17, 8),  # Too short a pipeline for a DSP.
+        (2, 2, 1, 5, 0),
+        (32, 1, 3, 6, 0),  # One cycle's sum can wrap.
+    ],
+    ids=str,
+)
+def test_the_twin_equals_the_portable_row(shape, tmp_path):
+    (tmp_path / "twin.v").write_text(to_verilog(Row(*shape), "twin", "xilinx"))
+    assert agrees(shape, "read_verilog twin.v", tmp_path)
+
+
+def test_a_wrong_twin_is_caught(tmp_path):
+    shape = (2, 1, 4, 10, 0)
+    text = to_verilog(Row(*shape), "twin", "xilinx")
+    (tmp_path / "twin.v").write_text(text.replace("clear && i < CLEARED", "1'b0"))
+    assert not agrees(shape, "read_verilog twin.v", tmp_path)
+
+
+def test_the_synthesised_twin_is_equal_small_and_counted_with_its_unit(tmp_path):
+    shape = (16, 8, 4, 14, 8)
+    sources = {"twin.v": to_verilog(Row(*shape), "twin", "xilinx")}
+    synthesis = yosys.run_yosys(sources, "twin", XILINX, tmp_path)
+    assert list(synthesis.units) == ["dense"]
+    assert synthesis.area.dsps == 4
+    inverters = 8  # One for each lane outside the DSPs.
+    assert synthesis.area.luts <= 8 * 28 + inverters + 2
+    assert agrees(shape, f"read_json {yosys.NETLIST}; delete =A:blackbox", tmp_path)
+
+
+def test_generate_uses_vendor_cells_only_if_asked(tmp_path):
+    unit = {"config": "demo", "settings": {"attention_keys": 2}, "top": "attention", "name": "eye"}
+
+    def text(**options):
+        files = bishop.generate(tmp_path, **unit, **options)
+        return files[0].read_text()
+
+    assert "CARRY4" not in text()
+    assert "\nmodule bishop_eye__xilinx_add3 " in text(vendor="xilinx")
+    with pytest.raises(bishop.InputError, match="Choose xilinx"):
+        text(vendor="altera")
