@@ -109,6 +109,10 @@ def synth(args: Namespace, out: Output) -> None:
     facts = report.to_dict()
     out.record(**facts)
     show_area(out, f"{report.family} synthesis", {**facts["units"], "total": facts})
+    if report.carry_only_luts is not None:
+        out.say(f"Carry chains occupy {report.carry_only_luts:,} more LUT sites, with no logic.")
+    if report.longest_path:
+        out.say(report.longest_path.describe())
     out.say(f"The report and the logs are in {args.output}.")
     if isinstance(report, BitstreamReport):
         if len(report.seeds) > 1:

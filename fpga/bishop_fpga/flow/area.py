@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 
 from bishop_fpga.flow.families import Family
-from bishop_fpga.flow.netlist import Cell, Netlist
+from bishop_fpga.flow.netlist import Bit, Cell, Netlist
 from bishop_fpga.flow.report import Area
 from bishop_hw.errors import ToolError
 
@@ -73,6 +73,27 @@ def area_by_unit(netlist: Netlist, family: Family, owner: Mapping[Cell, str]) ->
     for cell in _open_chain_ends(netlist):
         areas[owner[cell]] += family.costs[cell.type]
     return dict(sorted(areas.items(), key=lambda item: (-item[1].luts, item[0])))
+
+
+def carry_only_luts(netlist: Netlist) -> int:
+    """Xilinx LUT sites that only pass a signal or a constant to a CARRY4.
+
+    A chain's `S` comes from the LUT beside it and from nowhere else. So each place up to the last
+    in use takes that LUT, and one LUT of logic can sit at only one place.
+    """
+    used = netlist.port_nets | netlist.sinks().keys()
+    cells = netlist.cells.values()
+    logic = {
+        bit
+        for cell in cells
+        if cell.type == "INV" or cell.type.startswith("LUT")
+        for bit in cell.pins.get("O6", cell.pins.get("O", []))
+    }
+    selects: list[Bit] = []
+    for pins in (cell.pins for cell in cells if cell.type == "CARRY4"):
+        read = [at for pin in ("O", "CO") for at, bit in enumerate(pins.get(pin, [])) if bit in used]
+        selects += pins["S"][: max(read, default=-1) + 1]
+    return len(selects) - len(logic.intersection(selects))
 
 
 def _open_chain_ends(netlist: Netlist) -> list[Cell]:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from bishop_fpga import tools
-from bishop_fpga.flow.area import CONTAINERS
-from bishop_fpga.flow.netlist import Cell
+from bishop_fpga.flow.names import Namer, named_steps
 from bishop_fpga.flow.report import Clock, Step, Use
 from bishop_fpga.flow.toolchains import NETLIST, Toolchain
 from bishop_fpga.flow.yosys import Synthesis
@@ -80,7 +80,7 @@ def run_nextpnr(
     ]
     key = tools.content_key(nextpnr.name, nextpnr.version, arguments, inputs)
     tools.run_once(key, folder, [commands.routed, *REPORTS], run)
-    return read_report(json.loads(report.read_bytes()), _Namer(synthesis))
+    return read_report(json.loads(report.read_bytes()), _placed_namer(synthesis))
 
 
 def refuse_overuse(log: str) -> None:
@@ -122,41 +122,21 @@ def read_report(report: Mapping[str, Any], name_of: Callable[[str], str | None])
 def _steps(
     segments: Sequence[Mapping[str, Any]], name_of: Callable[[str], str | None]
 ) -> tuple[Step, ...]:
-    """The cells on a path that have names. A ripple along one signal is shown by its last bit."""
-    steps: list[Step] = []
-    arrival = 0.0
-    for segment in segments:
-        arrival += segment["delay"]
-        if segment["type"] != "routing" and (name := name_of(segment["to"]["cell"])):
-            if len(steps) > 1 and _signal(steps[-1].signal) == _signal(name):
-                steps.pop()
-            steps.append(Step(name, round(arrival, 2)))
-    return tuple(steps)
+    arrivals = accumulate(segment["delay"] for segment in segments)
+    return named_steps(
+        (name_of(segment["to"]["cell"]), arrival)
+        for segment, arrival in zip(segments, arrivals, strict=True)
+        if segment["type"] != "routing"
+    )
 
 
-def _signal(bit_name: str) -> str:
-    return bit_name.partition("[")[0]
+def _placed_namer(synthesis: Synthesis) -> Callable[[str], str | None]:
+    name = Namer(synthesis)
 
-
-class _Namer:
-    """Names a cell by the signal that it drives, as the unit that owns the cell calls it."""
-
-    def __init__(self, synthesis: Synthesis) -> None:
-        self._synthesis = synthesis
-        self._aliases = synthesis.netlist.aliases()
-
-    def __call__(self, placed: str) -> str | None:
+    def name_of(placed: str) -> str | None:
         # nextpnr splits carry cells and LUT RAMs, and appends to the name for each part.
-        name = re.sub(r"\$(CCU2_COMB\d|DPRAM_COMB\d|RAMW_SLICE)$", "", placed)
-        cell = self._synthesis.netlist.cells.get(name)
-        return self._name(cell) if cell else None
+        whole = re.sub(r"\$(CCU2_COMB\d|DPRAM_COMB\d|RAMW_SLICE)$", "", placed)
+        cell = synthesis.netlist.cells.get(whole)
+        return name(cell) if cell else None
 
-    def _name(self, cell: Cell) -> str | None:
-        unit = self._synthesis.owners[cell]
-        if not cell.name.startswith("$"):
-            name = re.sub(r"(\$\d+)?(\.\d+)+(\..*)?$", "", cell.name)
-        elif names := [name for net in cell.nets("output") for name in self._aliases[net]]:
-            name = min(names, key=lambda name: (unit not in name.split("."), len(name), name))
-        else:
-            return None if cell.type == "LUT4" else f"{unit}: a {cell.type}"
-        return re.sub(rf"^(({'|'.join(CONTAINERS)})\.)+", "", name)
+    return name_of

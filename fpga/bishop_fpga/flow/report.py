@@ -36,6 +36,22 @@ class Step:
     arrival_ns: Number
 
 
+def _listed(heading: str, path: Iterable[Step]) -> str:
+    return "\n".join([heading, *(f"{s.arrival_ns:7.2f} ns  {s.signal}" for s in path)])
+
+
+@dataclass(frozen=True)
+class LongestPath:
+    """By the delays of cells alone. Routing adds to it, so it gives no clock rate."""
+
+    delay_ns: float
+    path: tuple[Step, ...]
+
+    def describe(self) -> str:
+        heading = f"The longest path takes {self.delay_ns:.2f} ns in cells, without any routing:"
+        return _listed(heading, self.path)
+
+
 @dataclass(frozen=True)
 class Clock:
     """One clock domain after routing, with its slowest path from register to register."""
@@ -57,7 +73,7 @@ class Clock:
             f"Its slowest path has {self.logic_ns:.1f} ns of logic "
             f"and {self.routing_ns:.1f} ns of routing:"
         )
-        return "\n".join([heading, *(f"{s.arrival_ns:7.2f} ns  {s.signal}" for s in self.path)])
+        return _listed(heading, self.path)
 
 
 def margin(clocks: Iterable[Clock]) -> float:
@@ -81,7 +97,10 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True)
 class SynthesisReport:
-    """`units` add up to `area`. `cells` counts each primitive; `tools` has their versions."""
+    """`units` add up to `area`. `cells` counts each primitive; `tools` has their versions.
+
+    For Xilinx, `carry_only_luts` are the LUT sites beyond `area` that carry chains occupy.
+    """
 
     top: str
     family: str
@@ -90,6 +109,8 @@ class SynthesisReport:
     units: Mapping[str, Area]
     cells: Mapping[str, int]
     tools: Mapping[str, str]
+    carry_only_luts: int | None = None
+    longest_path: LongestPath | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of report.json."""

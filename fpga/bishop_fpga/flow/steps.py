@@ -13,10 +13,12 @@ from amaranth.build.res import ResourceError
 from bishop_fpga import tools
 from bishop_fpga.boards import Board
 from bishop_fpga.flow import yosys
-from bishop_fpga.flow.families import family_named
+from bishop_fpga.flow.area import carry_only_luts
+from bishop_fpga.flow.families import XILINX, family_named
 from bishop_fpga.flow.nextpnr import REPORTS, Routing, run_nextpnr
 from bishop_fpga.flow.report import Attempt, BitstreamReport, Clock, SynthesisReport, margin
 from bishop_fpga.flow.seeds import run_seeds, seed_range, usable_cores
+from bishop_fpga.flow.timing import longest_path
 from bishop_fpga.flow.toolchains import NAME, NETLIST, TOOLS, Toolchain, toolchain
 from bishop_fpga.flow.workspace import TIME_LIMIT, Workspace, versions, workspace
 from bishop_fpga.top import Top
@@ -54,6 +56,12 @@ def synthesize(
             cells=synthesis.cells,
             tools=used,
         )
+        if target is XILINX:
+            report = replace(
+                report,
+                carry_only_luts=carry_only_luts(synthesis.netlist),
+                longest_path=longest_path(synthesis, work.folder / "timing", **work.limits()),
+            )
         work.deliver(report.to_dict(), [*sources, yosys.NETLIST, "yosys.log"])
     return report
 
