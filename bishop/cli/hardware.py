@@ -110,6 +110,7 @@ def synth(args: Namespace, out: Output) -> None:
     out.record(**facts)
     show_area(out, f"{report.family} synthesis", {**facts["units"], "total": facts})
     if report.carry_only_luts is not None:
+        out.say(f"Of the LUTs, {report.paired_luts:,} each hold two small functions.")
         out.say(f"Carry chains occupy {report.carry_only_luts:,} more LUT sites, with no logic.")
     if report.longest_path:
         out.say(report.longest_path.describe())

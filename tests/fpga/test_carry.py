@@ -33,16 +33,34 @@ module top(input [3:0] s, input signed [7:0] a, b, c, d, output signed [9:0] mas
 endmodule
 """
 
+SMALL_FUNCTIONS = """
+module top(input clk, go, input [1:0] s, input [7:0] a, b, output [7:0] chosen, clamped, late,
+           output greater);
+  assign chosen = s[0] ? a : b;
+  wire [8:0] sum = a + b;
+  assign clamped = sum[8] ? {8{s[1]}} : sum[7:0];
+  assign greater = $signed(a) > $signed(b);
+  reg [4:0] five = 5'b10110;
+  reg [19:0] twenty = 20'h9a5c3;
+  always @(posedge clk) if (go) {five, twenty} <= {five[3:0], a[0], twenty[18:0], b[0]};
+  assign late = {five[4], twenty[19]};
+endmodule
+"""
+
 MODELS = {"ecp5": "+/lattice/cells_sim_ecp5.v", "xilinx": "+/xilinx/cells_sim.v"}
 each_family = pytest.mark.parametrize("family", [ECP5, XILINX], ids=lambda family: family.name)
 
 
-def is_equivalent(folder, family):
+def unedited(family):
+    return replace(family, fold=id, pair=lambda netlist, owners: None)
+
+
+def is_equivalent(folder, family, options=""):
     script = f"""
         read_json {yosys.NETLIST}; rename top folded; delete =A:blackbox
         read_verilog top.v; read_verilog -defer {MODELS[family.name]}
         miter -equiv -make_assert top folded miter; hierarchy -top miter
-        proc; flatten -wb; opt_clean; sat -prove-asserts
+        proc; flatten -wb; opt_clean; sat -prove-asserts {options}
     """
     (folder / "prove.ys").write_text(script)
     log = folder / "prove.log"
@@ -53,7 +71,7 @@ def is_equivalent(folder, family):
 
 @each_family
 def test_folding_keeps_the_function_and_saves_luts(family, tmp_path):
-    plain = yosys.run_yosys({"top.v": ASSORTED}, "top", replace(family, fold=id), tmp_path)
+    plain = yosys.run_yosys({"top.v": ASSORTED}, "top", unedited(family), tmp_path)
     netlist = Netlist(tmp_path / yosys.NETLIST, "top")
     family.fold(netlist)
     netlist.save(tmp_path / yosys.NETLIST)
@@ -71,3 +89,11 @@ def test_folding_keeps_the_function_and_saves_luts(family, tmp_path):
 @pytest.mark.parametrize(("family", "luts"), [(ECP5, 76), (XILINX, 61)], ids=["ecp5", "xilinx"])
 def test_masks_cost_nothing_in_an_adder_tree(family, luts, tmp_path):
     assert yosys.run_yosys({"top.sv": MASKED_TREE}, "top", family, tmp_path).area.luts == luts
+
+
+def test_small_functions_share_luts_and_shifters_end_in_flip_flops(tmp_path):
+    synthesis = yosys.run_yosys({"top.v": SMALL_FUNCTIONS}, "top", XILINX, tmp_path)
+    chosen, summed, clamped, compared, shifters = 4, 8, 4, 4, 2
+    assert synthesis.area.luts == chosen + summed + clamped + compared + shifters
+    assert (synthesis.paired_luts, synthesis.area.ffs) == (chosen + clamped, shifters)
+    assert is_equivalent(tmp_path, XILINX, "-seq 22")

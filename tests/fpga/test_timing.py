@@ -40,9 +40,27 @@ def lut(first_on):
         (("LUT6_2", lut(4), {"O6": [OPEN], "O5": [MIDDLE]}, LUT), CLOCK_TO_Q),
         (("RAMB18E1", {"CLKARDCLK": [CLK]}, {"DOADO": [MIDDLE]}, {"DOA_REG": "0"}), 2454),
         (("RAMB36E1", {"CLKBWRCLK": [CLK]}, {"DOBDO": [MIDDLE]}, {"DOB_REG": "0"}), 2454),
-        (("RAM256X1S", {"A": [FIRST] * 8, "D": ["0"], "WE": ["0"], "WCLK": ["0"]}, {"O": [MIDDLE]}), 1313),
-        (("DSP48E1", {"CLK": [CLK], "A": [FIRST]}, {"P": [MIDDLE]}, {"AREG": "0"}), CLOCK_TO_Q + 1416),
-        (("DSP48E1", {"CLK": [CLK], "OPMODE": [FIRST]}, {"P": [MIDDLE]}, ADDER | {"OPMODEREG": "0"}), CLOCK_TO_Q + 1244),
+        (
+            (
+                "RAM256X1S",
+                {"A": [FIRST] * 8, "D": ["0"], "WE": ["0"], "WCLK": ["0"]},
+                {"O": [MIDDLE]},
+            ),
+            1313,
+        ),
+        (
+            ("DSP48E1", {"CLK": [CLK], "A": [FIRST]}, {"P": [MIDDLE]}, {"AREG": "0"}),
+            CLOCK_TO_Q + 1416,
+        ),
+        (
+            (
+                "DSP48E1",
+                {"CLK": [CLK], "OPMODE": [FIRST]},
+                {"P": [MIDDLE]},
+                ADDER | {"OPMODEREG": "0"},
+            ),
+            CLOCK_TO_Q + 1244,
+        ),
     ],
     ids=["O6", "O5", "RAMB18", "RAMB36", "LUT RAM", "multiplier", "OPMODE"],
 )

@@ -31,6 +31,8 @@ def exhibit(file: str, build: SynthesisReport | AsicReport) -> Exhibit | None:
 def _of_fpga(file: str, build: SynthesisReport) -> Exhibit:
     units = dict(sorted(build.units.items(), key=lambda item: -item[1].luts))
     caption = "LUTs include LUT RAM and carry cells."
+    if build.carry_only_luts is not None:
+        caption += f" Carry chains occupy {build.carry_only_luts:,} more LUT sites, with no logic."
     charts = [_by_unit("area", "Logic per unit", caption, units, ("luts", "ffs"))]
     if owners := {name: area for name, area in units.items() if area.brams or area.dsps}:
         caption = "Block RAMs are the family's full-size blocks."

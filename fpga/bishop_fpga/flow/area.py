@@ -91,7 +91,9 @@ def carry_only_luts(netlist: Netlist) -> int:
     }
     selects: list[Bit] = []
     for pins in (cell.pins for cell in cells if cell.type == "CARRY4"):
-        read = [at for pin in ("O", "CO") for at, bit in enumerate(pins.get(pin, [])) if bit in used]
+        read = [
+            at for pin in ("O", "CO") for at, bit in enumerate(pins.get(pin, [])) if bit in used
+        ]
         selects += pins["S"][: max(read, default=-1) + 1]
     return len(selects) - len(logic.intersection(selects))
 

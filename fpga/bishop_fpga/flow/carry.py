@@ -4,40 +4,14 @@ Each bit of a carry chain is driven by a LUT that computes two functions: `propa
 the carry passes through, and `generate` is the carry out when it does not. Yosys spends separate
 LUTs on whatever masks or selects the operands, though the chain's LUT has inputs to spare. In a
 spiking accelerator nearly every add is masked, so this is a large share of all logic.
-
-Truth tables here are integers: bit `i` is the output when the inputs, read as a number, are `i`.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, pairwise, permutations
 
+from bishop_fpga.flow.luts import Lut, column, drop_unused_luts, plain_luts, rewire, share
 from bishop_fpga.flow.netlist import Bit, Cell, Netlist
-
-_ROWS = 64
-_ALWAYS = (1 << _ROWS) - 1
-_VARIABLES = [sum(1 << row for row in range(_ROWS) if row >> place & 1) for place in range(6)]
-
-
-@dataclass(frozen=True)
-class _Lut:
-    inputs: Sequence[Bit]
-    table: int
-
-    def over(self, leaves: Sequence[Bit], inner: Mapping[Bit, "_Lut"]) -> int:
-        """Its truth table over `leaves`, with the LUTs that drive the nets in `inner` inlined."""
-        columns = [
-            inner[bit].over(leaves, {}) if bit in inner else _column(bit, leaves)
-            for bit in self.inputs
-        ]
-        return _compose(self.table, tuple(columns))
-
-    def leaves(self, inner: Mapping[Bit, "_Lut"]) -> list[Bit]:
-        bits = [
-            leaf for bit in self.inputs for leaf in (inner[bit].inputs if bit in inner else [bit])
-        ]
-        return [bit for bit in dict.fromkeys(bits) if isinstance(bit, int)]
 
 
 def fold_ecp5(netlist: Netlist) -> None:
@@ -45,7 +19,7 @@ def fold_ecp5(netlist: Netlist) -> None:
     sinks = netlist.sinks()
     foldable = {
         net: lut
-        for net, lut in _luts(netlist).items()
+        for net, lut in plain_luts(netlist).items()
         if all(sink.type == "CCU2C" for sink in sinks[net])
     }
     for cell in netlist.cells.values():
@@ -53,13 +27,13 @@ def fold_ecp5(netlist: Netlist) -> None:
             for half in "01":
                 _fold_ccu2c(cell, half, foldable)
     _trim_chains(netlist)
-    _drop_unused_luts(netlist)
+    drop_unused_luts(netlist)
 
 
-def _fold_ccu2c(cell: Cell, half: str, foldable: Mapping[Bit, _Lut]) -> None:
+def _fold_ccu2c(cell: Cell, half: str, foldable: Mapping[Bit, Lut]) -> None:
     inputs = [cell.pins[pin + half][0] for pin in "ABCD"]
     table = int(cell.parameters[f"INIT{half}"], 2)
-    propagate, generate = _Lut(inputs, table), _Lut(inputs[:2], table & 0xF)
+    propagate, generate = Lut(inputs, table), Lut(inputs[:2], table & 0xF)
     candidates = [bit for bit in dict.fromkeys(inputs) if bit in foldable]
     for count in range(len(candidates), 0, -1):
         for chosen in combinations(candidates, count):
@@ -133,7 +107,7 @@ def _shift_up(chain: Sequence[Cell]) -> None:
 
 def fold_xilinx(netlist: Netlist) -> None:
     """Take each CARRY4 `DI` from an input of the `S` LUT, or from that LUT's second output."""
-    luts, drivers = _luts(netlist), netlist.drivers()
+    luts, drivers = plain_luts(netlist), netlist.drivers()
     folded: dict[Bit, tuple[Bit, Bit]] = {}  # A sign bit's LUT serves several carry bits.
     for carry in [cell for cell in netlist.cells.values() if cell.type == "CARRY4"]:
         for place, (s, di) in enumerate(zip(carry.pins["S"], carry.pins["DI"], strict=True)):
@@ -141,76 +115,22 @@ def fold_xilinx(netlist: Netlist) -> None:
                 folded[s] = di, _fold_lut6(netlist, drivers[s], luts[s], di, luts[di])
             if s in folded and folded[s][0] == di:
                 carry.pins["DI"][place] = folded[s][1]
-    _drop_unused_luts(netlist)
+    drop_unused_luts(netlist)
 
 
-def _fold_lut6(netlist: Netlist, cell: Cell, select: _Lut, di: Bit, data: _Lut) -> Bit:
+def _fold_lut6(netlist: Netlist, cell: Cell, select: Lut, di: Bit, data: Lut) -> Bit:
     """Rewire `cell`, the LUT `select`, to do without `di`. Returns the net to use for `di`."""
     inner, (s,) = {di: data}, cell.nets("output")
-    leaves = _Lut([*select.inputs, di], 0).leaves(inner)
+    leaves = Lut([*select.inputs, di], 0).leaves(inner)
     if len(leaves) > 6:
         return di
     propagate, generate = select.over(leaves, inner), data.over(leaves, {})
     for leaf in leaves:
-        if not (_column(leaf, leaves) ^ generate) & ~propagate:
-            _rewire(cell, f"LUT{len(leaves)}", leaves, propagate, {"O": s})
+        if not (column(leaf, leaves) ^ generate) & ~propagate:
+            rewire(cell, f"LUT{len(leaves)}", leaves, propagate, {"O": s})
             return leaf
     if len(leaves) == 6:
         return di
     second = netlist.new_net()
-    inputs = [*leaves, *"0" * (5 - len(leaves)), "1"]
-    _rewire(
-        cell, "LUT6_2", inputs, propagate << 32 | generate & 0xFFFF_FFFF, {"O6": s, "O5": second}
-    )
+    share(cell, leaves, (s, propagate), (second, generate))
     return second
-
-
-def _rewire(
-    cell: Cell, kind: str, inputs: Sequence[Bit], table: int, outputs: Mapping[str, Bit]
-) -> None:
-    rows = 1 << len(inputs)
-    pins = {f"I{place}": bit for place, bit in enumerate(inputs)}
-    cell.data.update(
-        type=kind,
-        parameters={"INIT": f"{table % (1 << rows):0{rows}b}"},
-        port_directions=dict.fromkeys(pins, "input") | dict.fromkeys(outputs, "output"),
-        connections={pin: [bit] for pin, bit in {**pins, **outputs}.items()},
-    )
-
-
-def _luts(netlist: Netlist) -> dict[Bit, _Lut]:
-    """The plain LUTs, by the net that each drives."""
-    luts: dict[Bit, _Lut] = {}
-    for cell in filter(_is_lut, netlist.cells.values()):
-        directions = cell.data["port_directions"]
-        inputs = [cell.pins[pin][0] for pin in sorted(cell.pins) if directions[pin] == "input"]
-        table = "01" if cell.type == "INV" else cell.parameters["INIT"].replace("x", "0")
-        luts[next(cell.nets("output"))] = _Lut(inputs, int(table, 2))
-    return luts
-
-
-def _is_lut(cell: Cell) -> bool:
-    return cell.type in ("INV", "LUT1", "LUT2", "LUT3", "LUT4", "LUT5", "LUT6")
-
-
-def _drop_unused_luts(netlist: Netlist) -> None:
-    used = netlist.port_nets | netlist.sinks().keys()
-    for cell in list(netlist.cells.values()):
-        if _is_lut(cell) and used.isdisjoint(cell.nets("output")):
-            del netlist.cells[cell.name]
-
-
-def _column(bit: Bit, leaves: Sequence[Bit]) -> int:
-    if isinstance(bit, int):
-        return _VARIABLES[leaves.index(bit)]
-    return _ALWAYS if bit == "1" else 0
-
-
-@cache
-def _compose(table: int, columns: tuple[int, ...]) -> int:
-    """The truth table of a LUT whose inputs have the truth tables `columns`."""
-    addresses = (
-        sum((column >> row & 1) << place for place, column in enumerate(columns))
-        for row in range(_ROWS)
-    )
-    return sum((table >> address & 1) << row for row, address in enumerate(addresses))

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from bishop_fpga.flow import carry
-from bishop_fpga.flow.netlist import Netlist
+from bishop_fpga.flow import carry, pairs, shifters
+from bishop_fpga.flow.netlist import Cell, Netlist
 from bishop_fpga.flow.report import Area
 from bishop_hw.errors import InputError
 
@@ -12,7 +12,7 @@ from bishop_hw.errors import InputError
 @dataclass(frozen=True)
 class Family:
     """`synth` is the Yosys command. `coarse` reads a flat design and stops short of `alumacc`,
-    and `mapping` does the rest. `fold` and `for_nextpnr` then edit the netlist.
+    and `mapping` does the rest. `fold`, `pair` and `for_nextpnr` then edit the netlist.
     `vendor` names the cells that the Verilog instantiates.
     """
 
@@ -22,6 +22,7 @@ class Family:
     coarse: str = "opt_expr; opt_clean; opt -nodffe -nosdff; wreduce; peepopt; opt_clean"
     mapping: str = "{synth} -run coarse:check"
     fold: Callable[[Netlist], None] = lambda netlist: None
+    pair: Callable[[Netlist, dict[Cell, str]], int | None] = lambda netlist, owners: None
     for_nextpnr: Callable[[Netlist], None] = lambda netlist: None
     vendor: str | None = None
 
@@ -30,12 +31,20 @@ def _each(cell_types: str, area: Area) -> dict[str, Area]:
     return dict.fromkeys(cell_types.split(), area)
 
 
+def _fold_xilinx(netlist: Netlist) -> None:
+    carry.fold_xilinx(netlist)
+    shifters.end_in_flip_flops(netlist)
+
+
 # Wide-LUT multiplexers are off: ABC buys speed with them at up to twice the LUTs.
 XILINX = Family(
     name="xilinx",
     synth="synth_xilinx -family xc7 -nowidelut -noiopad -noclkbuf",
-    coarse="{synth} -run prepare:coarse",
-    fold=carry.fold_xilinx,
+    # A comparison takes one LUT6_2 for two bits, where Yosys would spend two LUT6s on three.
+    coarse="{synth} -run prepare:coarse; techmap -map +/cmp2lut.v -D LUT_WIDTH=6; "
+    "techmap -map +/cmp2lcu.v -D LUT_WIDTH=4",
+    fold=_fold_xilinx,
+    pair=pairs.pair_xilinx,
     vendor="xilinx",
     costs={
         **_each("INV LUT1 LUT2 LUT3 LUT4 LUT5 LUT6 LUT6_2", Area(luts=1)),

@@ -99,7 +99,8 @@ class Attempt:
 class SynthesisReport:
     """`units` add up to `area`. `cells` counts each primitive; `tools` has their versions.
 
-    For Xilinx, `carry_only_luts` are the LUT sites beyond `area` that carry chains occupy.
+    For Xilinx, `paired_luts` of the LUTs in `area` each hold two of Yosys's, and `carry_only_luts`
+    are the LUT sites beyond `area` that carry chains occupy.
     """
 
     top: str
@@ -109,6 +110,7 @@ class SynthesisReport:
     units: Mapping[str, Area]
     cells: Mapping[str, int]
     tools: Mapping[str, str]
+    paired_luts: int | None = None
     carry_only_luts: int | None = None
     longest_path: LongestPath | None = None
 

@@ -59,6 +59,7 @@ def synthesize(
         if target is XILINX:
             report = replace(
                 report,
+                paired_luts=synthesis.paired_luts,
                 carry_only_luts=carry_only_luts(synthesis.netlist),
                 longest_path=longest_path(synthesis, work.folder / "timing", **work.limits()),
             )

@@ -89,12 +89,12 @@ def _stand_ins(cell: _Timed) -> Iterator[_Timed]:
 
 def _halves(cell: _Timed) -> Iterator[_Timed]:
     """A LUT6_2 as two LUTs, each of the inputs that matter to it. I5 keeps the fastest pin."""
-    table = cell.parameters["INIT"][::-1]
+    table, pins = cell.parameters["INIT"][::-1], cell.connections
+    wired = [place for place in range(5) if isinstance(pins[f"I{place}"][0], int)]
     for output, rows in ("O6", table[32:]), ("O5", table[:32]):
-        inputs = [
-            cell.connections[f"I{place}"]
-            for place in range(5)
+        inputs = {
+            f"I{pin}": pins[f"I{place}"]
+            for pin, place in enumerate(wired)
             if any(rows[row] != rows[row ^ 1 << place] for row in range(32))
-        ]
-        pins = {f"I{place}": bits for place, bits in enumerate(inputs)}
-        yield _Timed(f"LUT{len(inputs) + 1}", pins | {"O": cell.connections.get(output, ["x"])})
+        }
+        yield _Timed(f"LUT{len(wired) + 1}", inputs | {"O": pins.get(output, ["x"])})

@@ -53,6 +53,7 @@ class Synthesis:
     netlist: Netlist
     owners: Mapping[Cell, str]
     units: Mapping[str, Area]
+    paired_luts: int | None = None
 
     @property
     def area(self) -> Area:
@@ -111,9 +112,10 @@ def run_yosys(
     tools.run_once(key, folder, [NETLIST, log.name], run)
     netlist = Netlist(folder / NETLIST, top)
     family.fold(netlist)
-    netlist.save(folder / NETLIST)
     owners = area.owners(netlist, modules)
-    return Synthesis(netlist, owners, area.area_by_unit(netlist, family, owners))
+    paired = family.pair(netlist, owners)
+    netlist.save(folder / NETLIST)
+    return Synthesis(netlist, owners, area.area_by_unit(netlist, family, owners), paired)
 
 
 def run_script(commands: Sequence[str], folder: Path, **options: Any) -> int:
