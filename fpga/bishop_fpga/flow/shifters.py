@@ -23,7 +23,7 @@ def end_in_flip_flops(netlist: Netlist) -> None:
         for place, (pin, at) in enumerate(places):
             pins[pin][at] = str(tap - 1 >> place & 1)
         output, pins["Q"] = pins["Q"], [netlist.new_net()]
-        inputs = {"C": pins["CLK"], "CE": pins["CE"], "D": pins["Q"], "R": ["0"]}
-        last = netlist.add("FDRE", inputs, {"Q": output})
+        inputs = {"C": pins["CLK"], "CE": pins["CE"], "D": pins["Q"]}
+        last = netlist.add("FDRE", {**inputs, "R": ["0"]}, {"Q": output})
         last.parameters["INIT"] = cell.parameters["INIT"].zfill(32)[-1 - tap]
         last.data["attributes"] = cell.data["attributes"]
