@@ -1,6 +1,8 @@
 """The masked row's Xilinx twin runs on Yosys's models of the cells, beside the portable row."""
 
 import random
+import shutil
+import subprocess
 
 import pytest
 from amaranth import Cat, Module, unsigned
@@ -13,17 +15,26 @@ from bishop_fpga.flow.families import XILINX
 from bishop_hw.gateware.lib.tile import MaskedRow
 from bishop_hw.verilog import to_verilog
 
+needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
+
 BENCH = """
-module bench(input clk);
-  reg [{inputs}:0] vectors [0:{cycles}];
-  initial $readmemh("vectors.hex", vectors);
-  reg [15:0] cycle = 0;
-  always @(posedge clk) cycle <= cycle + 1;
-  wire [{inputs}:0] now = vectors[cycle];
+module bench;
+  reg [{inputs}:0] vectors [1:{cycles}];
+  reg [{inputs}-1:0] i;
+  reg clk = 0, rst;
   wire [{outputs}-1:0] expected, got;
-  portable portable(.clk(clk), .rst(now[{inputs}]), .i(now[{inputs}-1:0]), .o(expected));
-  twin twin(.clk(clk), .rst(now[{inputs}]), .i(now[{inputs}-1:0]), .o(got));
-  always @* assert (got === expected);
+  portable portable(.clk(clk), .rst(rst), .i(i), .o(expected));
+  twin twin(.clk(clk), .rst(rst), .i(i), .o(got));
+  integer cycle;
+  initial begin
+    $readmemh("vectors.hex", vectors);
+    for (cycle = 1; cycle <= {cycles}; cycle = cycle + 1) begin
+      {{rst, i}} = vectors[cycle];
+      #1 clk = 1;
+      #1 clk = 0;
+      $display("%h %h", expected, got);
+    end
+  end
 endmodule
 """
 
@@ -61,27 +72,29 @@ def vectors(width):
     tiles = [tile(cycles, draw) for draw in (uniform, dense) for cycles in (3, 1, 1, 2, 9, 1, 1)]
     tiles += [tile(cycles, lambda: ones) for cycles in (1, 1, 70, 1)]
     tiles += [[0] * 8, [ones] * 8, [0] * 8, [1 << width], tile(2, uniform), [0] * 10]
-    return [vector for each in tiles for vector in each]
+    return [1 << width] * 4 + [vector for each in tiles for vector in each]
 
 
 def agrees(shape, reading, folder):
     """Whether the module `twin`, which the commands `reading` load, follows the portable row."""
     row = Row(*shape)
     stimulus = vectors(len(row.i))
-    sizes = {"inputs": len(row.i), "outputs": len(row.o), "cycles": len(stimulus) - 1}
+    sizes = {"inputs": len(row.i), "outputs": len(row.o), "cycles": len(stimulus)}
     (folder / "vectors.hex").write_text("".join(f"{vector:x}\n" for vector in stimulus))
-    (folder / "bench.sv").write_text(to_verilog(row, "portable") + BENCH.format(**sizes))
+    (folder / "bench.v").write_text(to_verilog(row, "portable") + BENCH.format(**sizes))
     script = [
-        reading,
-        "read_verilog -sv bench.sv; read_verilog -defer +/xilinx/cells_sim.v",
-        "hierarchy -top bench; proc; chformal -lower; opt_clean",
-        f"sim -clock clk -zinit -assert -q -n {len(stimulus) - 1}",
+        f"{reading}; read_verilog -defer +/xilinx/cells_sim.v",
+        "hierarchy -top twin; proc; opt_clean -purge; splitnets; write_verilog -noattr cells.v",
     ]
-    failed = yosys.run_script(script, folder, check=False)
-    assert not failed or "Assertion" in (folder / "yosys.log").read_text()
-    return not failed
+    yosys.run_script(script, folder)
+    subprocess.run(["iverilog", "-s", "bench", "bench.v", "cells.v"], cwd=folder, check=True)
+    words = subprocess.check_output(["vvp", "a.out"], cwd=folder, text=True).split()
+    expected, got = words[0::2], words[1::2]
+    assert len(got) == len(stimulus) and len(set(expected)) > 5
+    return got == expected
 
 
+@needs_icarus
 @pytest.mark.parametrize(
     "shape",
     [
@@ -100,6 +113,7 @@ def test_the_twin_equals_the_portable_row(shape, tmp_path):
     assert agrees(shape, "read_verilog twin.v", tmp_path)
 
 
+@needs_icarus
 def test_a_wrong_twin_is_caught(tmp_path):
     shape = (2, 1, 4, 10, 0)
     text = to_verilog(Row(*shape), "twin", "xilinx")
@@ -107,6 +121,7 @@ def test_a_wrong_twin_is_caught(tmp_path):
     assert not agrees(shape, "read_verilog twin.v", tmp_path)
 
 
+@needs_icarus
 def test_the_synthesised_twin_is_equal_small_and_counted_with_its_unit(tmp_path):
     shape = (16, 8, 4, 14, 8)
     sources = {"twin.v": to_verilog(Row(*shape), "twin", "xilinx")}
