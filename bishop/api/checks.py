@@ -1,15 +1,17 @@
 """Checks against the golden model: of the RTL, and of a board."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from bishop.api.outputs import AnyPath, as_path, expect_files
+from bishop.api.outputs import AnyPath, as_path, guarded
 from bishop.api.programs import AnyProgram, as_program
 from bishop.api.samples import noise
 from bishop_fpga.driver import Upload
 from bishop_hw.errors import CheckError, InputError
+from bishop_hw.file_kinds import Kind
 from bishop_hw.registers import Counter
 from bishop_sim import verify as regression
 from bishop_sim.backends import OnBoard
@@ -29,6 +31,7 @@ class SelfTest:
     upload: Upload
 
 
+@guarded(junit=Kind.JUNIT, waveform=Kind.WAVEFORM)
 def verify(
     program: AnyProgram,
     data: Any,
@@ -48,7 +51,7 @@ def verify(
     """
     if not 0 <= stalls <= MAX_STALLS:
         raise InputError(f"stalls is {stalls}. Give 0 to {MAX_STALLS} percent.")
-    expect_files(junit, waveform, inputs=[program, data])
+    stored = as_path(program) if isinstance(program, str | os.PathLike) else None
     program = as_program(program)
     if limit is None:
         runs = 1 if waveform else max(_USUAL_CYCLES // program.estimated_cycles, 1)
@@ -62,6 +65,7 @@ def verify(
         memory=replace(regression.RELOCATED, stalls=stalls),
         junit=as_path(junit) if junit else None,
         waveform=as_path(waveform) if waveform else None,
+        stored=None if flip_weight else stored,
     )
     if not verdict.compared:
         raise CheckError("Nothing was compared. Give at least one sample.")

@@ -1,12 +1,14 @@
 """The accelerator in standard cells. No torch."""
 
 from bishop.api.hardware import Settings, find_target
-from bishop.api.outputs import AnyPath, as_path, expect_folder
+from bishop.api.outputs import AnyPath, as_path, guarded
 from bishop_fpga.asic import AsicReport, Technology, build_asic
-from bishop_fpga.flow.workspace import TIME_LIMIT
+from bishop_fpga.flow.workspace import REPORT, TIME_LIMIT
 from bishop_hw.config import Config
+from bishop_hw.file_kinds import Kind
 
 
+@guarded(out={REPORT: Kind.ASIC_REPORT})
 def asic(
     out: AnyPath,
     *,
@@ -28,7 +30,7 @@ def asic(
     return build_asic(
         target.config,
         technology(liberty, sram),
-        expect_folder(out),
+        as_path(out),
         top=top,
         clock_mhz=clock_mhz,
         time_limit=limit,

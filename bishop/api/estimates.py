@@ -11,6 +11,7 @@ from bishop_fpga.estimate.fit import describe_shortages, settings_that_fit
 from bishop_fpga.flow import Area
 from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
+from bishop_hw.reprs import one_line
 
 if TYPE_CHECKING:
     from bishop.api.models import AnyModel
@@ -42,6 +43,8 @@ class Estimate:
     activity: str | None = None
     """Where it came from: program, data or density."""
     proposal: "Proposal | None" = None
+
+    __repr__ = one_line
 
     @property
     def fits(self) -> bool:

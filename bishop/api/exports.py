@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from bishop.api.outputs import AnyPath, expect_folder
+from bishop.api.outputs import AnyPath, as_path, guarded
 from bishop.api.programs import AnyProgram, as_program
 from bishop.api.samples import noise
 from bishop_hw import verilog
 from bishop_hw.errors import InputError
+from bishop_hw.file_kinds import Kind
 from bishop_hw.files import atomic_folder
 from bishop_sw.data import open_dataset
 from bishop_sw.export import export_files
@@ -16,6 +17,7 @@ USUAL_VECTORS, MAX_VECTORS = 2, 1000
 _COMMON_NAMES = ("README.md", "bench.v", "program.h")
 
 
+@guarded(out={"program.json": Kind.EXPORT})
 def export(
     program: AnyProgram,
     out: AnyPath,
@@ -32,7 +34,7 @@ def export(
     top, count = verilog.top_name(verilog.IP_CORE, name), USUAL_VECTORS if limit is None else limit
     if not 1 <= count <= MAX_VECTORS:
         raise InputError(f"The limit is {count}. Give 1 to {MAX_VECTORS:,} test vectors.")
-    out = expect_folder(out)
+    out = as_path(out)
     program = as_program(program)
     if data is None:
         samples = noise(program.graph, count)

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from bishop.api.outputs import AnyPath, expect_folder
+from bishop.api.outputs import FOLDER, AnyPath, as_path, guarded
 from bishop_fpga import flow
 from bishop_fpga.boards import Target, find_board
 from bishop_fpga.estimate import check_fit
-from bishop_fpga.flow.workspace import TIME_LIMIT
+from bishop_fpga.flow.workspace import REPORT, TIME_LIMIT
 from bishop_hw import verilog
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
+from bishop_hw.file_kinds import Kind
 
 Settings = Mapping[str, object]
 
@@ -31,6 +32,7 @@ def find_target(
     raise InputError("A target is a board or a config. Give one of the two.")
 
 
+@guarded(out=FOLDER)
 def generate(
     out: AnyPath,
     *,
@@ -47,9 +49,10 @@ def generate(
     The Verilog is portable, unless `vendor` is "xilinx": then it instantiates 7-series cells.
     """
     target = find_target(board, config, settings)
-    return verilog.generate(target.config, expect_folder(out), top, name, vendor)
+    return verilog.generate(target.config, as_path(out), top, name, vendor)
 
 
+@guarded(out={REPORT: Kind.FPGA_REPORT})
 def synthesize(
     out: AnyPath,
     *,
@@ -72,7 +75,7 @@ def synthesize(
     A missed clock is a result, not an error: see the report's `timing_met` and `check`.
     """
     target = find_target(board, config, settings)
-    out = expect_folder(out)
+    out = as_path(out)
     limit = TIME_LIMIT if time_limit is None else time_limit
     if target.board and family is None and top == "accelerator":
         clocked = target.board if clock_mhz is None else replace(target.board, clock_mhz=clock_mhz)

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from bishop.api.models import AnyModel, as_model
 from bishop.api.programs import AnyProgram, as_program, as_subject
 from bishop_fpga.driver import Upload
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
+from bishop_hw.reprs import one_line
 from bishop_sim.backends import Backend, Golden, OnBoard, Rtl, Samples
 from bishop_sim.profile import LayerProfile
 from bishop_sw import training
@@ -41,10 +42,14 @@ class Result:
     profile: list[LayerProfile] | None
     spikes: dict[str, NDArray[np.uint8]] | None
     """By layer: steps x channels x height x width."""
+    spikes_source: str | None = None
+    """The backend that made `spikes`. A board does not send its own, so there it is "golden"."""
     upload: Upload | None
     """What it took to put the program on the board, once for all samples."""
     readouts: dict[str, NDArray[np.int64]]
     """What the accelerator gave a PAFS head, by layer: steps x channels of sums over tokens."""
+
+    __repr__ = one_line
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,7 @@ def _results(program: Program, dataset: Dataset, backend: Backend) -> Generator[
                     total=run.total,
                     profile=run.layers,
                     spikes=layers and {name: each[row] for name, each in layers.items()},
+                    spikes_source=backend.spikes_source if layers else None,
                     upload=run.upload,
                     readouts={n: sums[row] for n, sums in zip(read, run.readouts, strict=True)},
                 )
@@ -147,5 +153,5 @@ def evaluate(
     return IntegerEvaluation(correct / len(dataset), len(dataset), dict(saturations))
 
 
-def _progress(title: str, dataset: Dataset) -> tqdm:
-    return tqdm(total=len(dataset), desc=title, unit="sample", disable=None, leave=False)
+def _progress(title: str, dataset: Dataset) -> Progress:
+    return Progress(total=len(dataset), desc=title, unit="sample")

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import nn
 
-from bishop.api.outputs import AnyPath, expect_files
+from bishop.api.outputs import AnyPath, guarded
 from bishop_hw.errors import InputError
+from bishop_hw.file_kinds import Kind
 from bishop_sw import training
 from bishop_sw.checkpoints import SETTINGS, import_checkpoint
 from bishop_sw.data import Preprocessing
@@ -45,6 +46,7 @@ def as_model(model: AnyModel, preprocessing: Preprocessing | None = None) -> Mod
     return Model(model, None, preprocessing)
 
 
+@guarded(checkpoint=Kind.CHECKPOINT)
 def train(
     model: AnyModel | None = None,
     *,
@@ -58,7 +60,6 @@ def train(
 
     With `checkpoint=PATH`, the run keeps its state there, and the same call resumes it.
     """
-    expect_files(settings.get("checkpoint"), inputs=[model, data])
     if isinstance(model, str | os.PathLike):
         chosen = {name: settings.pop(name) for name in ("arch", *SETTINGS) if name in settings}
         model = load_model(model, **chosen)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bishop.api.models import AnyModel, as_model
-from bishop.api.outputs import AnyPath, expect_files, expect_folder
+from bishop.api.outputs import AnyPath, guarded
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
 from bishop_sw.methods.probe import folder
@@ -16,6 +16,7 @@ from bishop_sw.methods.probe.samples import sample_splits
 from bishop_sw.methods.probe.study import Probe, Scorer, route_length, study
 
 
+@guarded(out=folder.FILES)
 def probe(
     model: AnyModel | None = None,
     *,
@@ -41,9 +42,6 @@ def probe(
     """
     recipe = Recipe(epochs=epochs, learning_rate=learning_rate, seed=seed)
     place = None if out is None else Path(out).expanduser()
-    if place:
-        expect_folder(place)
-        expect_files(*(place / name for name in folder.FILES), inputs=[model, data, test])
 
     if model is None:
         given = {"block": block, "split": split, "device": device, "preprocessing": preprocessing}

@@ -11,6 +11,7 @@ from bishop.api.models import AnyModel, as_model
 from bishop.api.outputs import AnyPath
 from bishop.calibration import draw
 from bishop_hw.errors import InputError
+from bishop_hw.reprs import one_line
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph.nodes import Pair
 from bishop_sw.methods.probe.folder import read_scorer
@@ -31,6 +32,8 @@ class Pruned:
     model: Model
     search: Search | None
     """What was measured, if there was a budget."""
+
+    __repr__ = one_line
 
 
 def prune(

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bishop.api.outputs import AnyPath, expect_files, expect_folder
+from bishop.api.outputs import FOLDER, AnyPath, expect, guarded
 from bishop.reporting import page
 from bishop.reporting.folder import Files, Holdings, find_files, read_files
 from bishop.reporting.summary import checks_of
 from bishop_hw.errors import InputError
+from bishop_hw.file_kinds import Kind
 from bishop_hw.files import atomic_file, atomic_folder
+from bishop_hw.reprs import one_line
 
 if TYPE_CHECKING:
     from bishop_sw.compiler import Program
@@ -35,7 +37,10 @@ class Report:
     skipped: dict[str, str]
     """Each file that could not be used, and why."""
 
+    __repr__ = one_line
 
+
+@guarded()
 def report(
     folder: AnyPath,
     *,
@@ -53,9 +58,7 @@ def report(
         raise InputError("A split or a limit chooses among samples. Give data.")
     files = find_files(Path(folder).expanduser())
     html, figures = files.folder / page.PAGE_FILE, files.folder / _PDF_FOLDER
-    expect_files(html)
-    if pdf:
-        expect_folder(figures)
+    expect((html, Kind.PAGE), *[(figures, FOLDER)] * pdf)
     measured: dict[Path, int] = {}
     if data is not None:
         measured, skipped = _measure(files, data, split, USUAL_SAMPLES if limit is None else limit)
@@ -89,7 +92,7 @@ def _measure(
 
     if not files.programs:
         raise InputError(f"{files.folder} holds no program to measure. Compile one into it.")
-    expect_files(*(path_beside(files.folder / name) for name in files.programs))
+    expect(*((path_beside(files.folder / name), Kind.MEASUREMENT) for name in files.programs))
     mismatches, skipped, refusals = {}, {}, []
     for name in files.programs:
         try:

@@ -9,6 +9,7 @@ import numpy as np
 from bishop.api.models import AnyModel, as_model
 from bishop.calibration import precision_of, usual_count
 from bishop_hw.errors import InputError
+from bishop_hw.reprs import one_line
 from bishop_sw.methods.pafs import features
 from bishop_sw.methods.pafs.corruptions import DOMAINS
 from bishop_sw.methods.pafs.methods import Method, Study
@@ -31,6 +32,8 @@ class Robustified:
     controls: dict[str, Method]
     samples: dict[str, int]
     """For training, validation and test."""
+
+    __repr__ = one_line
 
 
 def robustify(

@@ -2,9 +2,7 @@
 
 import time
 
-from tqdm import tqdm
-
-from bishop.api.outputs import AnyPath, as_path, expect_files, expect_folder
+from bishop.api.outputs import AnyPath, as_path, guarded
 from bishop.sweeping.cluster import cluster_workers
 from bishop.sweeping.files import CSV_FILE, JSON_FILE, write_results
 from bishop.sweeping.local import local_workers
@@ -16,12 +14,15 @@ from bishop.sweeping.steps import Outcome
 from bishop_fpga.flow.seeds import usable_cores
 from bishop_fpga.tools import Store
 from bishop_hw.errors import InputError
+from bishop_hw.file_kinds import Kind
+from bishop_hw.progress import Progress
 from bishop_hw.toml_files import naming
 
 _SAVE_SECONDS = 30
 FIGURES_KEPT, NETWORKS_KEPT = 100_000, 40
 
 
+@guarded(out={JSON_FILE: Kind.SWEEP, CSV_FILE: Kind.SWEEP_TABLE})
 def sweep(
     spec: AnyPath, out: AnyPath, *, jobs: int | None = None, scheduler: str | None = None
 ) -> Sweep:
@@ -37,8 +38,7 @@ def sweep(
         raise InputError("A cluster has its own workers. Give jobs or a scheduler, not both.")
     if scheduler is not None and not scheduler.strip():
         raise InputError("The scheduler's address is empty. Give tcp://HOST:PORT.")
-    path, folder = as_path(spec), expect_folder(out)
-    expect_files(folder / JSON_FILE, folder / CSV_FILE, inputs=[path])
+    path, folder = as_path(spec), as_path(out)
     wanted = read_spec(path)
     with naming(path):
         plan = Plan(wanted)
@@ -71,5 +71,5 @@ def sweep(
     return result
 
 
-def _progress(total: int, done: int) -> tqdm:
-    return tqdm(total=total, initial=done, desc="Sweeping", unit="step", disable=None, leave=False)
+def _progress(total: int, done: int) -> Progress:
+    return Progress(total=total, initial=done, desc="Sweeping", unit="step")

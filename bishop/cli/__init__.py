@@ -3,21 +3,21 @@
 import argparse
 import contextlib
 import io
-import logging
-import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from importlib import metadata
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bishop.cli import (
     chips,
+    console,
     demo,
     estimate,
     hardware,
     models,
+    options,
     probe,
     programs,
     pruning,
@@ -26,17 +26,21 @@ from bishop.cli import (
     running,
     sweep,
 )
-from bishop.cli.output import NoticeHandler, Output
-from bishop_hw.errors import BishopError, CheckError, InputError
+from bishop.cli.output import Output
+from bishop_hw.errors import BishopError, CheckError, InputError, out_of_memory
 
 INTERRUPTED = 128 + signal.SIGINT
 PIPE_CLOSED = 128 + signal.SIGPIPE
-_LOGGERS = ("bishop", "bishop_hw", "bishop_sw", "bishop_sim", "bishop_fpga")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        """argparse's own passes over a stdout that is full."""
+        with console.writing_stdout():
+            sys.stdout.write(message)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -59,55 +63,52 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names
-    try:
-        with _notices(), _termination_as_interrupt(), Output("--json" in argv) as out:
-            return _execute(argv, out)
-    except KeyboardInterrupt:
-        print("bishop: interrupted.", file=sys.stderr)
-        return INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes stdout once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
+    with console.notices():
+        try:
+            with _termination_as_interrupt(), Output("--json" in argv) as out:
+                return _execute(argv, out)
+        except KeyboardInterrupt:
+            console.tell("bishop: interrupted.")
+            return INTERRUPTED
+        except BrokenPipeError:
+            return PIPE_CLOSED
+        except console.StdoutError as error:
+            console.tell(f"bishop: {error}")
+            return error.exit_code
 
 
 def _execute(argv: Sequence[str], out: Output) -> int:
+    if sys.stdout is None:
+        raise console.StdoutError("it is closed")
     try:
         args = build_parser().parse_args(argv)
-        args.command(args, out)
-        out.finish()
-    except SystemExit:  # argparse's, after --help or --version
-        sys.stdout.flush()
-    except BrokenPipeError:
+        with options.guarding(args):
+            args.command(args, out)
+    except SystemExit:  # after --help or --version, and in a trainer that does not lead
+        return 0
+    except (BrokenPipeError, console.StdoutError):
         raise
-    except BishopError as error:
-        return _fail(error, out)
-    except MemoryError:
-        return _fail(BishopError("Out of memory. Use a smaller model, batch or --limit."), out)
-    except OSError as error:
-        return _fail(BishopError(f"{error}. Check the path, its permissions and free space."), out)
+    except Exception as error:
+        if shortage := out_of_memory(error):
+            return _fail(shortage, out)
+        if isinstance(error, OSError):
+            return _fail(
+                BishopError(f"{error}. Check the path, its permissions and free space."), out
+            )
+        if isinstance(error, BishopError):
+            return _fail(error, out)
+        raise
+    out.finish()
     return 0
 
 
 def _fail(error: BishopError, out: Output) -> int:
-    print(f"bishop: {error}", file=sys.stderr)
+    console.tell(f"bishop: {error}")
     if not isinstance(error, CheckError):
         out.discard()
     out.record(error=str(error))
     out.finish()
     return error.exit_code
-
-
-@contextlib.contextmanager
-def _notices() -> Iterator[None]:
-    handler = NoticeHandler()
-    with contextlib.ExitStack() as stack:
-        for logger in map(logging.getLogger, _LOGGERS):
-            stack.callback(logger.setLevel, logger.level)
-            stack.callback(logger.removeHandler, handler)
-            logger.setLevel(logging.INFO)
-            logger.addHandler(handler)
-        yield
 
 
 @contextlib.contextmanager

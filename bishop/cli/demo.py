@@ -11,34 +11,35 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 import bishop
-from bishop.api.outputs import expect_folder
 from bishop.cli import options
 from bishop.cli.hardware import describe_area, how_to_load
 from bishop.cli.output import Output
 from bishop_hw.errors import CheckError, ToolError
+from bishop_hw.file_kinds import Kind
 from bishop_hw.files import atomic_folder
+from bishop_hw.progress import Progress
 
 BOARD = "ulx3s-demo"
 IMAGES = 8
 _MODEL, _PROGRAM = "maxformer.model", "maxformer.program"
 _JUNIT, _BITSTREAM, _SYNTH_LOG = "verify.junit.xml", "bitstream", "synth.log"
+_FILES = {_MODEL: Kind.MODEL, _PROGRAM: Kind.PROGRAM, _JUNIT: Kind.JUNIT, "report.html": Kind.PAGE}
 
 
 def register(commands: options.Commands) -> None:
-    add = options.add_command(commands, "demo", demo).add_argument
+    parser = options.add_command(commands, "demo", demo)
+    add = parser.add_argument
     add("--no-synth", action="store_true", help="leave out the bitstream, which takes longest")
     where = "folder for the results (default: %(default)s)"
     add("-o", "--output", type=options.path, default="out/demo", metavar="DIR", help=where)
+    options.writes(parser, output=_FILES)
 
 
 def demo(args: Namespace, out: Output) -> None:
     """Take the embedded model from PyTorch to a verified bitstream."""
     from bishop_fpga import tools
 
-    expect_folder(args.output)
     for tool in ("verilator", *(() if args.no_synth else ("yosys", "nextpnr-ecp5", "ecppack"))):
         tools.find(tool)
     tools.libpython()
@@ -148,7 +149,7 @@ def _routing(work: Path) -> Iterator[Future[int]]:
 
 def _report_routing(routing: Future[int], work: Path, output: Path, out: Output) -> None:
     layout = "Placing and routing, which takes some minutes {elapsed}"
-    with tqdm(bar_format=layout, disable=None, leave=False) as bar:
+    with Progress(bar_format=layout) as bar:
         while not wait([routing], timeout=1).done:
             bar.refresh()
     status, report_file = routing.result(), work / _BITSTREAM / "report.json"

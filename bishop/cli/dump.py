@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from bishop_hw.file_kinds import DUMP_COMMENT
 from bishop_hw.files import atomic_file
 
 
@@ -26,9 +27,11 @@ class SpikeDump:
             with (self._folder / str(number)).open("ab") as part:
                 part.write(layer.tobytes())
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, source: str) -> None:
+        """The archive's comment names the backend that made the spikes."""
         with atomic_file(path) as scratch:
             with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                archive.comment = DUMP_COMMENT + f", from {source}".encode()
                 for number, (name, shape) in enumerate(self._shapes.items()):
                     whole = (self._samples, *shape)
                     header = {"descr": "|u1", "fortran_order": False, "shape": whole}

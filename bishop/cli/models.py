@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import bishop
-from bishop.api.outputs import expect_files
+from bishop.api.outputs import expect
 from bishop.cli import activity, options
 from bishop.cli.options import values
 from bishop.cli.output import Output
+from bishop_hw.file_kinds import Kind
 
 if TYPE_CHECKING:
     from bishop_sw.models import Model
@@ -62,7 +63,8 @@ def _add_import(parser: ArgumentParser) -> None:
 def _add_train(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=options.path, nargs="?", metavar="MODEL", help="to fine-tune")
     options.add_data(parser, "--data", "labelled samples", split="train", limit="all")
-    options.add_output(parser, "MODEL", "the model file to write")
+    options.add_output(parser, "MODEL", "the model file to write; it may be the one to fine-tune")
+    parser.set_defaults(replaceable=["model"])
 
     group = parser.add_argument_group("a new model (default: the authors' values)")
     group.add_argument("--arch", help=f"{_ARCH} (default: the Max-Former for the data)")
@@ -100,6 +102,7 @@ def _add_workload(parser: ArgumentParser) -> None:
     add("--limit", type=int, dest="samples", metavar="N", help="inputs to use (default: 2 to 16)")
     usual = "(default: MODEL.inputs.npz, if they are synthetic)"
     add("--save-inputs", type=options.path, metavar="FILE.npz", help=f"keep the inputs {usual}")
+    options.writes(parser, save_inputs=Kind.ARRAYS)
     add("--seed", type=int, metavar="N", help="(default: 0)")
 
     group = parser.add_argument_group("the network (default: the authors' values)")
@@ -147,7 +150,6 @@ def _add_inputs(group: options.Options) -> None:
 
 def import_(args: Namespace, out: Output) -> None:
     """Read a checkpoint, and write a model file."""
-    expect_files(args.output, inputs=[args.checkpoint, args.check])
     from bishop_sw.checkpoints import SETTINGS, import_checkpoint
 
     logging.getLogger("bishop_sw").setLevel(logging.WARNING)  # assumptions get a table here
@@ -179,7 +181,6 @@ def train(args: Namespace, out: Output) -> None:
     as `torchrun --nproc-per-node N -m bishop train ...`.
     """
     checkpoint = Path(f"{args.output}.checkpoint")
-    expect_files(args.output, checkpoint, inputs=[args.data])
     from bishop_sw.checkpoints import SETTINGS
     from bishop_sw.training import Recipe, team
 
@@ -206,7 +207,8 @@ def train(args: Namespace, out: Output) -> None:
 def workload(args: Namespace, out: Output) -> None:
     """Make an untrained benchmark network that fires at a given rate."""
     inputs = args.save_inputs or (None if args.data else Path(f"{args.output}.inputs.npz"))
-    expect_files(args.output, inputs, inputs=[args.data])
+    if inputs:
+        expect((args.output, Kind.MODEL), (inputs, Kind.ARRAYS))
     names = (
         "firing_rate",
         "data",

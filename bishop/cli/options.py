@@ -2,14 +2,18 @@
 
 import argparse
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from bishop.api.outputs import FOLDER, Written, guard
 from bishop.cli.output import Output
+from bishop_hw.file_kinds import Kind
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Options: TypeAlias = "argparse._ActionsContainer"
 
+_NAMES_OR_PATHS = ("board", "config")
 UNITS = "accelerator (default), axi (the IP core), dense, sparse, attention, stratifier, selector"
 NAME = "the top module is bishop_NAME, so that several cores can share a design"
 
@@ -23,7 +27,7 @@ def add_command(
         name, help=text.partition("\n")[0], description=text, allow_abbrev=False
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(command=function)
+    parser.set_defaults(command=function, outputs={}, replaceable=[])
     return parser
 
 
@@ -35,6 +39,21 @@ def path(text: str) -> Path:
 
 def add_output(parser: Options, kind: str, meaning: str) -> None:
     parser.add_argument("-o", "--output", type=path, metavar=kind, required=True, help=meaning)
+    writes(parser, output={"MODEL": Kind.MODEL, "PROGRAM": Kind.PROGRAM, "DIR": FOLDER}[kind])
+
+
+def writes(parser: Options, **outputs: Written) -> None:
+    """Names the options that are outputs. Every other path is an input."""
+    parser.set_defaults(outputs=parser.get_default("outputs") | outputs)
+
+
+def guarding(args: argparse.Namespace) -> AbstractContextManager[None]:
+    paths = {
+        name: value
+        for name, value in vars(args).items()
+        if name not in args.replaceable and (name in _NAMES_OR_PATHS or not isinstance(value, str))
+    }
+    return guard(paths, args.outputs)
 
 
 def add_data(

@@ -1,6 +1,5 @@
 """What a command says: lines for people, or one JSON object."""
 
-import logging
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,8 @@ from typing import IO, Any, Self
 
 import simplejson
 from tqdm import tqdm
+
+from bishop.cli.console import writing_stdout
 
 
 class Output:
@@ -28,8 +29,8 @@ class Output:
 
     def say(self, line: str = "") -> None:
         if not self._as_json:
-            tqdm.write(line, sys.stdout)
-            sys.stdout.flush()
+            with writing_stdout():
+                tqdm.write(line, sys.stdout)
 
     def table(self, heading: Sequence[str], rows: Iterable[Sequence[Any]], text: int = 1) -> None:
         """The first `text` columns are set to the left, and the rest to the right."""
@@ -62,16 +63,9 @@ class Output:
         for key, items in self._lists.items():
             items.seek(0)
             self._facts[key] = (simplejson.RawJSON(line.rstrip()) for line in items)
-        sys.stdout.writelines(_ENCODER.iterencode(self._facts))
-        print(flush=True)
-
-
-class NoticeHandler(logging.Handler):
-    """Logs to stderr without tearing a progress bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        kind = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(f"{kind}{record.getMessage()}", sys.stderr)
+        with writing_stdout():
+            sys.stdout.writelines(_ENCODER.iterencode(self._facts))
+            print()
 
 
 def _cell(value: Any) -> str:

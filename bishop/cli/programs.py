@@ -4,9 +4,9 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 import bishop
-from bishop.api.outputs import expect_files
 from bishop.cli import options, pruning
 from bishop.cli.output import Output
+from bishop_hw.file_kinds import Kind
 from bishop_hw.files import atomic_file
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def register(commands: options.Commands) -> None:
     add("--threshold", type=float, metavar="SPIKES", help="the stratifier's; 0 is all dense")
     add("--layers", action="store_true", help="compare each layer with the float model's")
     add("--listing", type=options.path, metavar="FILE", help="also write the program as text")
+    options.writes(parser, listing=Kind.LISTING)
     pruning.add_settings(parser)
 
     parser = options.add_command(commands, "list", list_)
@@ -41,7 +42,6 @@ def register(commands: options.Commands) -> None:
 
 def compile_(args: Namespace, out: Output) -> None:
     """Quantize a model, and compile it for a target."""
-    expect_files(args.output, args.listing, inputs=[args.model, args.calibrate, args.config])
     from bishop_sw.compiler.listing import listing
 
     model = bishop.prune(args.model, **pruning.settings(args)).model

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import bishop
-from bishop.api.outputs import expect_files
 from bishop.cli import options
 from bishop.cli.output import Output
 from bishop_hw.errors import InputError
@@ -71,7 +70,6 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
 
 def prune(args: argparse.Namespace, out: Output) -> None:
     """Store ECP thresholds and keep ratios in a model, or search for them."""
-    expect_files(args.output, inputs=[args.model, args.data, *(args.probe or ())])
     names = "fate ranking probe seed budget only evaluations drop_rows data split limit device"
     chosen = settings(args) | options.given(args, names.split())
     result = bishop.prune(args.model, **chosen)

@@ -3,7 +3,6 @@
 from argparse import Namespace
 
 import bishop
-from bishop.api.outputs import expect_files
 from bishop.cli import options
 from bishop.cli.output import Output
 
@@ -30,7 +29,6 @@ def register(commands: options.Commands) -> None:
 
 def robustify(args: Namespace, out: Output) -> None:
     """Make an event model robust to dropped frames, jitter and speed, with PAFS."""
-    expect_files(args.output, inputs=[args.model, args.data, args.val_data, args.test_data])
     names = "data val_data test_data validation limit layers weight_bits epochs controls seed"
     result = bishop.robustify(args.model, **options.given(args, names.split()))
     bishop.save_model(result.model, args.output)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import bishop
-from bishop.api.outputs import expect_files
 from bishop.cli import options
 from bishop.cli.output import Output
 from bishop_hw.errors import CheckError
+from bishop_hw.file_kinds import Kind
 
 if TYPE_CHECKING:
     from bishop.api.inference import Result
@@ -34,6 +34,7 @@ def register(commands: options.Commands) -> None:
     add("--port", help=_PORT)
     add("--profile", action="store_true", help="show where each layer's cycles went")
     add("--dump", type=options.path, metavar="FILE.npz", help="save every layer's spikes")
+    options.writes(parser, dump=Kind.DUMP)
 
     parser = options.add_command(commands, "verify", verify)
     add = parser.add_argument
@@ -41,6 +42,7 @@ def register(commands: options.Commands) -> None:
     options.add_data(parser, "--data", "the inputs", split="test", limit="8; fewer if slow")
     add("--junit", type=options.path, metavar="FILE", help="(default: PROGRAM.junit.xml)")
     add("--waveform", type=options.path, metavar="FILE.vcd", help="record every signal")
+    options.writes(parser, junit=Kind.JUNIT, waveform=Kind.WAVEFORM)
     add("--stalls", type=int, default=0, metavar="PERCENT", help="stall the memory at random")
     flip = "flip a weight's sign bit in the simulated memory, to see the check fail"
     add("--flip-weight", nargs="?", const=True, default=False, metavar="LAYER", help=flip)
@@ -54,7 +56,6 @@ def register(commands: options.Commands) -> None:
 
 def run(args: Namespace, out: Output) -> None:
     """Classify inputs: by the golden model, in RTL simulation, or on a board."""
-    expect_files(args.dump, inputs=[args.program, *args.inputs])
     from bishop.cli.dump import SpikeDump
     from bishop_fpga import tools
     from bishop_sim.program import board_of
@@ -80,8 +81,8 @@ def run(args: Namespace, out: Output) -> None:
                 dump.add(result.spikes)
             samples, cycles = samples + 1, cycles + (result.cycles or 0)
         if args.dump:
-            dump.save(args.dump)
-            out.record(dump=args.dump, dump_source="rtl" if backend == "rtl" else "golden")
+            dump.save(args.dump, spikes_from := str(result.spikes_source))
+            out.record(dump=args.dump, dump_source=spikes_from)
             out.say(f"Wrote {args.dump}, from the {'RTL' if backend == 'rtl' else 'golden model'}.")
 
     out.say(f"{samples:,} sample(s), from {source}.")

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bishop.reporting import measurement, regressions
+from bishop.reporting import measurement
 from bishop.sweeping.files import JSON_FILE as SWEEP_FILE
 from bishop.sweeping.results import Sweep
 from bishop_fpga.asic import AsicReport
 from bishop_fpga.flow import SynthesisReport
 from bishop_fpga.flow.workspace import REPORT as BUILD_FILE
 from bishop_hw.errors import InputError
+from bishop_hw.files import digest
+from bishop_sim import junit
 from bishop_sw import container
 
 MAX_FILES = 100_000
@@ -51,7 +53,9 @@ class Holdings:
 
     programs: dict[str, measurement.Compiled] = field(default_factory=dict)
     measurements: dict[str, measurement.Measurement] = field(default_factory=dict)
-    verifications: dict[str, regressions.Regression] = field(default_factory=dict)
+    verifications: dict[str, junit.Regression] = field(default_factory=dict)
+    verified: dict[str, str] = field(default_factory=dict)
+    """The program of each of the `verifications` that is known to be of one here."""
     builds: dict[str, SynthesisReport | AsicReport] = field(default_factory=dict)
     sweeps: dict[str, Sweep] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -89,7 +93,30 @@ def read_files(files: Files) -> Holdings:
         if str(name) not in held.programs:
             with _skipping(name, held.skipped):
                 held.programs[str(name)] = _describe(files.folder / name)
+    _pair_verifications(files, held)
     return held
+
+
+def _pair_verifications(files: Files, held: Holdings) -> None:
+    """A JUnit file must not vouch for a program that it never ran."""
+    if not (held.verifications and held.programs):
+        return
+    by_digest = {each.program_sha256: name for name, each in held.measurements.items()}
+    for program in filter(lambda path: str(path) in held.programs, files.programs):
+        by_digest[digest(files.folder / program)] = str(program)
+    for name, regression in list(held.verifications.items()):
+        if regression.program_sha256 in by_digest:
+            held.verified[name] = by_digest[regression.program_sha256]
+        elif regression.program_sha256 or _is_older_than_its_program(files.folder / name):
+            del held.verifications[name]
+            held.skipped[name] = (
+                "It is of an older or another program than any here. Run `bishop verify` again."
+            )
+
+
+def _is_older_than_its_program(file: Path) -> bool:
+    program = Path(str(file).removesuffix(junit.USUAL_SUFFIX))
+    return program.is_file() and program.stat().st_mtime > file.stat().st_mtime
 
 
 def _walk(folder: Path, skipped: dict[str, str]) -> Iterator[Path]:
@@ -110,10 +137,10 @@ def _walk(folder: Path, skipped: dict[str, str]) -> Iterator[Path]:
 
 
 def _is_junit(path: Path) -> bool:
-    if path.name.endswith(regressions.USUAL_SUFFIX):
+    if path.name.endswith(junit.USUAL_SUFFIX):
         return True
     with path.open("rb") as file:
-        return regressions.BENCH.encode() in file.read(4096)
+        return junit.BENCH.encode() in file.read(4096)
 
 
 @contextmanager
@@ -135,7 +162,7 @@ def _read_result(folder: Path, name: Path, held: Holdings) -> None:
         raise ValueError(f"it is over the limit of {MAX_MIB} MiB")
     contents = path.read_bytes()
     if name.suffix == ".xml":
-        held.verifications[str(name)] = regressions.read_regression(contents)
+        held.verifications[str(name)] = junit.read_regression(contents)
     elif name.name == BUILD_FILE:
         stored = _json_object(contents)
         kind = AsicReport if "library" in stored else SynthesisReport
@@ -146,7 +173,7 @@ def _read_result(folder: Path, name: Path, held: Holdings) -> None:
         measured = measurement.read_measurement(_json_object(contents))
         program = str(name).removesuffix(measurement.SUFFIX)
         beside = folder / program
-        if beside.is_file() and measurement.digest(beside) != measured.program_sha256:
+        if beside.is_file() and digest(beside) != measured.program_sha256:
             raise ValueError("its program has changed. Measure it again with --data")
         held.measurements[program], held.programs[program] = measured, measured.program
 

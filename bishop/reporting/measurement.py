@@ -1,13 +1,12 @@
 """PROGRAM.measured.json: all that the page shows of a program, so that it needs no simulator."""
 
-import hashlib
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from bishop_fpga.records import Amount, Count, Number, Positive, Share, Size, restore
-from bishop_hw.files import atomic_file
+from bishop_hw.files import atomic_file, digest
 
 FORMAT_VERSION = 1
 SUFFIX = ".measured.json"
@@ -180,8 +179,3 @@ def path_beside(program: Path) -> Path:
 
 def read_measurement(stored: dict[str, Any]) -> Measurement:
     return restore(Measurement, stored, FORMAT_VERSION)
-
-
-def digest(program: Path) -> str:
-    with program.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

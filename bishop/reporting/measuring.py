@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from bishop.reporting import measurement as stored
 from bishop.reporting.text import printable
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
 from bishop_hw.registers import Counter
 from bishop_sim.backends import Golden, Rtl
 from bishop_sim.monitor import Retired
@@ -102,9 +102,7 @@ def _simulate(program: Program, samples: NDArray[np.uint8]) -> stored.Simulation
     comparisons, profiles, cycles, timeline = [], [], [], None
     with closing(Rtl(layers=True).compared(program, samples)) as runs:
         count = -(-len(samples) // program.batch)
-        for run, comparison in tqdm(
-            runs, "Simulating", count, unit="run", disable=None, leave=False
-        ):
+        for run, comparison in Progress(runs, "Simulating", count, unit="run"):
             assert run.layers and run.retired
             comparisons.append(comparison)
             profiles.append(run.layers)
@@ -161,7 +159,7 @@ def _accuracy(
     samples, integer_hits, float_hits = Tally[int](), Tally[int](), Tally[int]()
     pairs: list[tuple[float, float]] = []
     same = 0
-    with tqdm(total=len(dataset), desc="Evaluating", disable=None, leave=False) as bar:
+    with Progress(total=len(dataset), desc="Evaluating") as bar:
         for x, y in dataset.batches(Golden().batch(program)):
             evaluation = golden.evaluate(program.graph, x)
             answers = program.answer(evaluation.logits, evaluation.readouts)

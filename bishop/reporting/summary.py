@@ -39,6 +39,10 @@ def _checks(held: Holdings) -> Iterator[Check]:
         passed = regression.runs - len(regression.failures)
         text = f"{passed:,} of {counted(regression.runs, 'run')} under cocotb passed."
         text = " ".join([text, *regression.failures[:1]])
+        if program := held.verified.get(file):
+            text += f" The program is {program}."
+        elif held.programs:
+            text += " The file does not name its program, so it vouches for none of these."
         yield Check(not regression.failures, text, Source.RTL, file)
     for file, build in held.builds.items():
         if isinstance(build, AsicReport):

@@ -8,6 +8,7 @@ import msgspec
 
 from bishop_fpga.records import Amount, Count, restore
 from bishop_hw.errors import CheckError
+from bishop_hw.reprs import one_line
 
 FORMAT_VERSION = 1
 
@@ -82,6 +83,8 @@ class Point:
     sources: dict[str, Origin] = field(default_factory=dict)
     """Where each figure came from."""
 
+    __repr__ = one_line
+
     @property
     def usable(self) -> bool:
         return self.status == "ok" and False not in (self.fits, self.timing_met)
@@ -114,6 +117,8 @@ class Sweep:
     points: list[Point]
     cached: int
     """Points that took no work, since an earlier run had done it."""
+
+    __repr__ = one_line
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of sweep.json, which do not depend on what was cached."""

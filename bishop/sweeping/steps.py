@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from bishop_fpga import tools
-from bishop_hw.errors import BishopError, InputError
+from bishop_hw.errors import BishopError, InputError, out_of_memory
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,9 @@ class Workers(Protocol):
 def perform(packed: bytes) -> Outcome:
     try:
         result: bytes = pickle.loads(packed)()
-    except BishopError as error:
-        return Failure(str(error), refused=isinstance(error, InputError))
-    except MemoryError:
-        return Failure("Out of memory. Use fewer jobs, or a smaller model.")
     except Exception as error:  # one point's fault must not end the sweep
+        if isinstance(known := out_of_memory(error) or error, BishopError):
+            return Failure(str(known), refused=isinstance(known, InputError))
         frame = traceback.extract_tb(error.__traceback__)[-1]
         return Failure(f"{error!r} in {Path(frame.filename).name}, line {frame.lineno}.")
     return result

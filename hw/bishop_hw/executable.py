@@ -7,6 +7,7 @@ from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.errors import CheckError
 from bishop_hw.registers import Counter, Register, Status
+from bishop_hw.reprs import one_line
 
 _OUTSIDE = "The program reached outside its memory. Compile it again."
 
@@ -31,6 +32,8 @@ class Executable:
     output_bytes: int
     cycle_limit: int
     """No input takes this long; a backend that gets there reports a hang."""
+
+    __repr__ = one_line
 
     def check_offsets(self) -> None:
         """Raise if a transfer has an offset past the memory. A board would drop its high bits."""

@@ -1,12 +1,13 @@
 """The three things that run a program: the golden model, RTL simulation and a board."""
 
+import logging
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
 from pathlib import Path
-from typing import Protocol, TextIO
+from typing import ClassVar, Protocol, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from bishop_fpga import tools
 from bishop_fpga.boards import Board
 from bishop_fpga.driver import Driver, Upload
-from bishop_hw.errors import InputError
+from bishop_hw.errors import CheckError, InputError
 from bishop_hw.executable import Outcome
 from bishop_hw.registers import Counter
 from bishop_sim.board import run_on_board, simulated_board
@@ -26,6 +27,8 @@ from bishop_sim.system.design import MemorySettings
 from bishop_sim.system.fast import simulate
 from bishop_sw.compiler import Program
 from bishop_sw.graph import golden
+
+logger = logging.getLogger(__name__)
 
 SIMULATED_PORT = "sim"
 _SIMULATED_TIMEOUT_S = 30
@@ -68,6 +71,8 @@ class HardwareRun(Run):
 
 
 class Backend(Protocol):
+    spikes_source: ClassVar[str] = "golden"
+
     def batch(self, program: Program) -> int:
         """The most samples in one run."""
         return program.batch
@@ -96,6 +101,7 @@ class Golden(Backend):
 class Rtl(Backend):
     """On the program's board, with its memory controller, or else on the config's plain memory."""
 
+    spikes_source = "rtl"
     spikes: bool = False
     layers: bool = False
     """Either of these turns the monitor on."""
@@ -163,11 +169,21 @@ class OnBoard(Backend):
     """A board does not send its spikes, so these are the golden model's."""
 
     def runs(self, program: Program, batches: Iterator[Samples]) -> Generator[Run, None, None]:
+        if self.spikes:
+            logger.warning(
+                "A board sends only its outputs, so these spikes are the golden model's. The rtl "
+                "backend gives the hardware's own."
+            )
         with self.connect(program) as driver:
             upload = driver.load(program.executable)
             for samples in batches:
                 run = HardwareRun.of(program, driver.run(program.pack(samples)))
                 twin = next(Golden(True).runs(program, iter([samples]))) if self.spikes else run
+                if (run.logits[: len(samples)] != twin.logits[: len(samples)]).any():
+                    raise CheckError(
+                        "The board's logits differ from the golden model's, so its spikes do too. "
+                        "Run `bishop selftest`."
+                    )
                 yield replace(run, spikes=twin.spikes, upload=upload)
 
     @contextmanager

@@ -21,6 +21,7 @@ from bishop_fpga import tools
 from bishop_hw.errors import CheckError, InputError
 from bishop_hw.files import atomic_file
 from bishop_sim import verilator
+from bishop_sim.junit import add_properties
 
 _PARAMETERS_VARIABLE = "BISHOP_BENCH_PARAMETERS"
 
@@ -47,6 +48,7 @@ def run_bench(
     parameters: Mapping[str, Any] | None = None,
     plusargs: Sequence[str] = (),
     results: Path | None = None,
+    properties: Mapping[str, str] | None = None,
     waveform: Path | None = None,
     seed: int = 0,
     time_limit: float | None = None,
@@ -55,9 +57,9 @@ def run_bench(
     """Run the cocotb tests of the importable module `test_module` on the module `top`.
 
     The bench sees the ports and signals of `top`, but nothing below it. It runs in a scratch
-    folder, so paths in `parameters` and `plusargs` must be absolute. `results` gets JUnit XML and
-    `waveform` a VCD file, whether or not the tests pass. A bench that crashes or runs no test
-    raises an error.
+    folder, so paths in `parameters` and `plusargs` must be absolute. `results` gets JUnit XML,
+    with `properties`, and `waveform` a VCD file, whether or not the tests pass. A bench that
+    crashes or runs no test raises an error.
     """
     if waveform and waveform.suffix.lower() != ".vcd":
         raise InputError(f"Waveforms are written as VCD. Name it {waveform.stem}.vcd.")
@@ -79,6 +81,8 @@ def run_bench(
             arguments, cwd=folder, log=log, time_limit=time_limit, check=False, on_poll=on_poll
         )
 
+        if properties and junit.exists():
+            add_properties(junit, properties)
         for written, wanted in ((junit, results), (dump, waveform)):
             if wanted and written.exists():
                 with atomic_file(wanted) as scratch:

@@ -6,14 +6,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from bishop_fpga import tools
 from bishop_hw import isa
 from bishop_hw.errors import CheckError, InputError
+from bishop_hw.files import digest
 from bishop_hw.isa import Buffer, Engine
+from bishop_hw.progress import Progress
+from bishop_hw.reprs import one_line
 from bishop_sim.cocotb_runner import run_bench
 from bishop_sim.compare import Comparison, Mismatch
+from bishop_sim.junit import PROGRAM_PROPERTY
 from bishop_sim.system.design import MemoryFile, MemorySettings, system_sources
 from bishop_sw.compiler import Program
 
@@ -31,6 +34,8 @@ class Verdict:
     logits: list[list[int]]
     cycles: list[int]
 
+    __repr__ = one_line
+
 
 def verify(
     program: Program,
@@ -39,8 +44,12 @@ def verify(
     memory: MemorySettings = RELOCATED,
     junit: Path | None = None,
     waveform: Path | None = None,
+    stored: Path | None = None,
 ) -> Verdict:
-    """Run `samples` one after another, with no reset between them. Raises if a run fails to end."""
+    """Run `samples` one after another, with no reset between them. Raises if a run fails to end.
+
+    `junit` names the program by the digest of its file: `stored`, or else the one that it saves.
+    """
     if not len(samples):
         raise CheckError("There are no samples, so nothing was compared. Give at least one.")
     program.pack(samples[:1])
@@ -51,7 +60,7 @@ def verify(
         results = folder / "comparisons"
         results.touch()
         arguments = MemoryFile.create(folder, program.executable, memory)
-        with tqdm(total=len(first_samples), desc="Verifying", unit="run", disable=None) as bar:
+        with Progress(total=len(first_samples), desc="Verifying", unit="run") as bar:
             bench = run_bench(
                 system_sources(program.config, "clocked.sv"),
                 "clocked",
@@ -63,6 +72,7 @@ def verify(
                 },
                 plusargs=[*arguments, f"+monitor={folder / 'monitor'}"],
                 results=junit,
+                properties={PROGRAM_PROPERTY: digest(stored or folder / "program")},
                 waveform=waveform,
                 on_poll=lambda: bar.update(results.read_bytes().count(b"\n") - bar.n),
             )

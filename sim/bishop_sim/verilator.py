@@ -98,5 +98,5 @@ def _compile(
 
 
 def _publish(built: Path, cached: Path) -> None:
-    with atomic_file(cached) as scratch:
+    with atomic_file(cached, in_cache=True) as scratch:
         shutil.copy(built, scratch)

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from bishop_hw.errors import InputError
 from bishop_hw.files import atomic_file
+from bishop_hw.reprs import one_line
 from bishop_sw.data import Preprocessing, open_dataset
 from bishop_sw.models import Model, build, make_spec
 from bishop_sw.models.activity import watch_spikes
@@ -42,6 +43,8 @@ class Workload:
     """What it was calibrated on: N,C,H,W pixels or N,T,2,H,W event counts."""
     firing_rates: dict[str, float]
     """Of each neuron layer of the finished network, measured on `inputs`."""
+
+    __repr__ = one_line
 
     def save_inputs(self, path: Path | str) -> None:
         """Write an `.npz` to compile and run with. Its labels are all 0."""

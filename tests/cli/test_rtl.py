@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import bishop
+from bishop_hw.files import digest
 from helpers import cifar10
 
 
@@ -50,6 +52,8 @@ def test_verify_passes_under_stalls(cli, tiny):
     assert facts["mismatches"] == 0 and facts["compared"] > 10_000
     assert facts["logits"] == tiny.logits
     report = ElementTree.parse(facts["junit"])
+    (stamp,) = report.findall(".//property[@name='program_sha256']")
+    assert stamp.get("value") == digest(tiny.plain)
     assert len(report.findall(".//testcase")) == 2 and not report.findall(".//failure")
 
 
@@ -84,3 +88,9 @@ def test_from_raw_recordings_to_rtl_logits(cli, shared, tmp_path):
     files = sorted(data.rglob("*.bin"))[:2]
     first, second = logits_of(cli("run", program, *files, "--backend", "rtl"))
     assert first != second and [first, second] == logits_of(cli("run", program, *files))
+
+
+def test_a_boards_spikes_are_marked_as_the_golden_models(tiny, caplog):
+    (result,) = bishop.run(tiny.board, tiny.data, backend="board", port="sim", limit=1, spikes=True)
+    assert result.spikes and result.spikes_source == "golden"
+    assert "these spikes are the golden model's" in caplog.text

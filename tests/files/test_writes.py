@@ -77,7 +77,7 @@ def write_dump(path):
     with tempfile.TemporaryDirectory() as folder:
         dump = SpikeDump(Path(folder))
         dump.add({"layer": np.ones(9, np.uint8)})
-        dump.save(path)
+        dump.save(path, "golden")
 
 
 WRITERS = {
@@ -93,13 +93,15 @@ WRITERS = {
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_write_that_is_cut_off_changes_nothing(tmp_path, writer, killed):
     write, old = WRITERS[writer](), "old/1" if writer == "folder" else "old"
-    (tmp_path / old).parent.mkdir(exist_ok=True)
-    (tmp_path / old).write_text("old")
+    write(tmp_path / "old")
+    with (tmp_path / old).open("ab") as file:
+        file.write(b"old")
+    before = contents(tmp_path)
     for name in ("old", "new"):
         assert stopped_in_mid_write(partial(write, tmp_path / name), killed)
-    assert contents(tmp_path, hidden=not killed) == {old: b"old"}
+    assert contents(tmp_path, hidden=not killed) == before
     write(tmp_path / "old")
-    assert (tmp_path / old).read_bytes() != b"old"
+    assert (tmp_path / old).read_bytes() != before[old]
 
 
 @pytest.mark.parametrize("atomic", [atomic_file, atomic_folder])

@@ -154,3 +154,11 @@ def test_a_name_that_is_not_plain_is_refused(name, tmp_path):
     with pytest.raises(InputError, match="cannot name a module"):
         bishop.generate(tmp_path / "out", config=LEAST, top="axi", name=name)
     assert not list(tmp_path.iterdir())
+
+
+@needs_icarus
+def test_the_exported_bench_refuses_a_core_of_another_config():
+    other = replace(LEAST, spike_kib=LEAST.spike_kib + 1)
+    program, samples = Case(blocks=("mlp",)).compiled(other)
+    with pytest.raises(CheckError, match=f"(?s)program needs .* and {other.fingerprint:08x}.*FAIL"):
+        run_in_icarus(cached_sources(LEAST, IP_CORE), program, samples)

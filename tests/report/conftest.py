@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import bishop
-from bishop.reporting.regressions import BENCH
 from bishop.sweeping.results import Front, Point, Sweep
 from bishop_fpga.asic.flow import AsicReport, UnitArea
 from bishop_fpga.flow.report import Area, BitstreamReport, Clock, Step
+from bishop_sim.junit import BENCH
 
 NAME = "<script>\"$\\q$'&ü"
 """Breaks HTML, SVG and matplotlib's mathtext, and is short enough for any label."""

@@ -12,6 +12,8 @@ import bishop
 from bishop.cli import main
 from bishop.reporting import drawing
 from bishop.reporting.sections import MOST_FILES
+from bishop_hw.files import digest
+from bishop_sim.junit import PROGRAM_PROPERTY, add_properties
 from bishop_sim.verify import flip_weight
 
 
@@ -145,3 +147,23 @@ def test_another_model_and_a_program_for_other_data_are_passed_by(full, tmp_path
     assert "not measured" in report.skipped["dvs.program"]
     (measured,) = report.measured
     assert json.loads(measured.read_text())["accuracy"]["model"] is None
+
+
+def test_a_junit_file_vouches_only_for_the_program_that_it_ran(measured, make, full, undrawn):
+    folder, program = measured.parent, measured.with_name("net.program")
+    results = folder / "net.program.junit.xml"
+    measured.unlink()
+
+    def verdict():
+        return make.page(bishop.report(folder).html).text["verdict"]
+
+    make.write(results, f"<testsuites><testsuite>{make.junit()}</testsuite></testsuites>")
+    assert "vouches for none of these" in verdict()
+    os.utime(results, (0, 0))
+    assert verdict().startswith("No checks here")
+
+    add_properties(results, {PROGRAM_PROPERTY: digest(program)})
+    assert "under cocotb passed. The program is net.program." in verdict()
+    flip_weight(full.program).save(program)
+    results.touch()
+    assert verdict().startswith("No checks here") and "an older or another program" in verdict()

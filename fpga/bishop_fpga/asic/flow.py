@@ -16,6 +16,7 @@ from bishop_fpga.flow.workspace import TIME_LIMIT, versions, workspace
 from bishop_fpga.records import Amount, Count, Positive, restore
 from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
+from bishop_hw.reprs import one_line
 from bishop_hw.verilog import IP_CORE, top_name, unit_sources, without_initial_values
 
 FORMAT_VERSION = 1
@@ -67,6 +68,8 @@ class AsicReport:
     netlist: Path
     sdc: Path
     tools: Mapping[str, str]
+
+    __repr__ = one_line
 
     @property
     def timing_met(self) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 
 from bishop_fpga.records import Amount, Count, Number, Positive, Size, restore
 from bishop_hw.errors import CheckError
+from bishop_hw.reprs import one_line
 
 FORMAT_VERSION = 1
 
@@ -114,6 +115,8 @@ class SynthesisReport:
     carry_only_luts: int | None = None
     longest_path: LongestPath | None = None
 
+    __repr__ = one_line
+
     def to_dict(self) -> dict[str, Any]:
         """The contents of report.json."""
         fields = asdict(self)
@@ -148,6 +151,8 @@ class BitstreamReport(SynthesisReport):
     bitstream: Path | None
     programmer: tuple[str, ...] = ()
     """The board's, for `bishop flash`."""
+
+    __repr__ = one_line
 
     @property
     def clock_mhz(self) -> float:

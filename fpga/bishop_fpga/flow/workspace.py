@@ -10,11 +10,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from bishop_fpga import tools
 from bishop_hw.errors import InputError
 from bishop_hw.files import atomic_folder
+from bishop_hw.progress import Progress
 
 TIME_LIMIT = 2 * 3600.0
 REPORT = "report.json"
@@ -26,7 +25,7 @@ class Workspace:
 
     folder: Path
     _results: Path
-    _bar: tqdm
+    _bar: Progress
     _deadline: float | None
 
     def begin(self, stage: str) -> None:
@@ -53,7 +52,7 @@ def workspace(out: Path, time_limit: float | None, stages: int) -> Iterator[Work
     with (
         atomic_folder(out) as results,
         tools.scratch_folder() as folder,
-        tqdm(total=stages, bar_format=layout, disable=None, leave=False) as bar,
+        Progress(total=stages, bar_format=layout) as bar,
     ):
         yield Workspace(folder, results, bar, deadline)
 

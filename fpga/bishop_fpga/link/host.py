@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from tqdm import tqdm
-
 from bishop_fpga.link.protocol import (
     END,
     WORD_BYTES,
@@ -19,6 +17,7 @@ from bishop_fpga.link.protocol import (
     may_be_reply,
 )
 from bishop_hw.errors import ToolError
+from bishop_hw.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +95,7 @@ class Link:
             return reply
 
         action = "Uploading" if data else "Downloading"
-        with tqdm(desc=action, total=size, unit="B", unit_scale=True, delay=1, disable=None) as bar:
+        with Progress(desc=action, total=size, unit="B", unit_scale=True, delay=1) as bar:
             while done < size:
                 replies.append(self._insist(send_packet))
                 bar.update(min(done, size) - bar.n)

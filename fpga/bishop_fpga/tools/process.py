@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bishop_fpga.tools.folders import keep_log, scratch_folder
-from bishop_hw.errors import ToolError
+from bishop_hw.errors import NO_MEMORY, ToolError, memory_remedy
 
 POLL_SECONDS = 0.5
 _ERROR_LINE = re.compile(r"%Error|\bERROR\b|\b[Ee]rror:|undefined reference|cannot find")
@@ -84,6 +84,8 @@ class Tool:
         if status < 0:
             hint = ", perhaps for lack of memory" if -status == signal.SIGKILL else ""
             ending = f"died ({signal.strsignal(-status)}){hint}"
+        if any(map(NO_MEMORY.search, lines[-50:])):
+            ending = f"ran out of memory. {memory_remedy().removesuffix('.')}"
         quote = "".join(f"  {line[:300]}\n" for line in telling)
         return ToolError(f"{self.name} {ending}.\n{quote}Its log is {keep_log(log)}.")
 

@@ -38,7 +38,7 @@ class Store:
 
     def put(self, key: str, data: bytes) -> None:
         try:
-            with atomic_file(self._folder / key) as scratch:
+            with atomic_file(self._folder / key, in_cache=True) as scratch:
                 scratch.write_bytes(hashlib.sha256(data).digest() + data)
         except InputError as error:  # a full cache must not cost the result
             logger.warning("%s", error)

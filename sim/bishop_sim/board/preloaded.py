@@ -5,12 +5,12 @@ from contextlib import closing
 from pathlib import Path
 
 from amaranth.lib import wiring
-from tqdm import tqdm
 
 from bishop_fpga.boards import Board
 from bishop_fpga.driver import Driver
 from bishop_fpga.link.host import Link
 from bishop_hw.executable import Executable, Outcome
+from bishop_hw.progress import Progress
 from bishop_sim.board.simulator import Simulator
 
 
@@ -43,4 +43,4 @@ def run_on_board(
     with closing(Simulator(board, accelerator, monitor)) as simulator:
         driver = Driver(_PreloadingLink(simulator))
         driver.load(executable)
-        return [driver.run(data) for data in tqdm(inputs, desc="Simulating", disable=None)]
+        return [driver.run(data) for data in Progress(inputs, desc="Simulating")]

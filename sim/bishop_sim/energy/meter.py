@@ -12,6 +12,7 @@ from bishop_fpga.asic.power import Circuit
 from bishop_fpga.asic.replay import Replay
 from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
+from bishop_hw.reprs import one_line
 from bishop_sim.backends import Rtl
 from bishop_sim.energy.sampler import Sampler
 from bishop_sim.program import timed
@@ -46,6 +47,8 @@ class Energy:
     sampled_cycles: int
     agreement: float
     """The share of the registers' changes, in those cycles, that the gates predicted."""
+
+    __repr__ = one_line
 
 
 class Meter:

@@ -12,13 +12,12 @@ from functools import cache
 from itertools import permutations, product
 from math import comb, prod
 
-from tqdm import tqdm
-
 from bishop_fpga.boards import Board
 from bishop_fpga.estimate import board_area, shortages
 from bishop_fpga.flow import Area
 from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
+from bishop_hw.progress import Progress
 from bishop_sim.estimate.memory import Memory
 from bishop_sim.estimate.timeline import estimate_cycles
 from bishop_sw.compiler import compile_graph
@@ -40,7 +39,7 @@ _LEAST_BUFFERS = dict.fromkeys(_BUFFERS, 4)
 def propose(graph: Graph, board: Board, inputs: Values | float, batch: int) -> tuple[Config, int]:
     """The fastest config found, the board's own included, and its cycles for a run."""
     timed: dict[Config, int] = {}
-    with tqdm(desc="Trying configs", unit="config", disable=None, leave=False) as bar:
+    with Progress(desc="Trying configs", unit="config") as bar:
 
         def fastest(configs: list[Config]) -> Config | None:
             for config in configs:

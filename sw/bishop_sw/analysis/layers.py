@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import tqdm
 
+from bishop_hw.progress import Progress
+from bishop_hw.reprs import one_line
 from bishop_sw.analysis import operations
 from bishop_sw.analysis.bundles import Bundle, bundle_sums
 from bishop_sw.data import Dataset
@@ -55,6 +56,8 @@ class Activity:
     """An estimate for 45 nm, of the synaptic operations alone. Not the accelerator's energy."""
     layers: list[LayerActivity]
 
+    __repr__ = one_line
+
 
 def analyse(
     graph: FloatGraph | nodes.Graph, dataset: Dataset, bundles: Sequence[Bundle]
@@ -62,7 +65,7 @@ def analyse(
     runner = _FloatRunner(graph) if isinstance(graph, FloatGraph) else _GoldenRunner(graph)
     tallies = [_Tally(node, runner, bundles) for node in graph.nodes if _kind(node)]
     values = graph.steps * sum(prod(node.shape) for node in graph.nodes)
-    with tqdm(total=len(dataset), desc="Counting", unit="sample", disable=None, leave=False) as bar:
+    with Progress(total=len(dataset), desc="Counting", unit="sample") as bar:
         for x, _ in dataset.batches(max(_VALUES_PER_BATCH // values, 1)):
             tensors = runner.tensors(x)
             for tally in tallies:

@@ -16,6 +16,7 @@ from bishop_hw import isa, layouts
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_hw.executable import Executable
+from bishop_hw.reprs import one_line
 from bishop_sw import container, headers
 from bishop_sw.compiler.consistency import check_consistency
 from bishop_sw.compiler.inputs import InputLayout
@@ -93,6 +94,8 @@ class Program:
     """What the host does with the readouts."""
     weights_digest: str | None = None
     """Of the float model that it was compiled from."""
+
+    __repr__ = one_line
 
     @property
     def config(self) -> Config:

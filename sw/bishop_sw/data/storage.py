@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
-from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
 from bishop_sw.data.preprocessing import MAX_SAMPLE_VALUES
 
 BLOCK_BYTES = 1 << 20
@@ -159,9 +159,9 @@ class Entry(ABC):
         return in_place or spool(self.blocks(), self)
 
 
-def progress(title: str, items: Iterable | None = None, unit: str = "sample") -> tqdm:
+def progress(title: str, items: Iterable | None = None, unit: str = "sample") -> Progress:
     """A bar that shows only if the work proves long."""
-    return tqdm(items, title, unit=unit, unit_scale=True, delay=1, leave=False, disable=None)
+    return Progress(items, title, unit=unit, unit_scale=True, delay=1)
 
 
 class DiskEntry(Entry):

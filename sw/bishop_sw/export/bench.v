@@ -89,7 +89,7 @@ module bench;
   reg [BITS-1:0] inputs[0:RUNS*INPUT_WORDS-1];
   reg [15:0] logits[0:SAMPLES*CLASSES-1];
   reg [15:0] logit;
-  reg [31:0] status, cycles;
+  reg [31:0] identity, fingerprint, status, cycles;
   reg [63:0] waited;
   integer run, n, label, offset, wrong = 0;
 
@@ -116,6 +116,14 @@ module bench;
     @(negedge aclk);
     if ({irq, written, read, answered, arvalid, awvalid, wvalid} !== 0) begin
       $display("The core's outputs are not idle after the reset");
+      finish(0);
+    end
+    read_register(%%IDENTITY, identity);
+    read_register(%%FINGERPRINT, fingerprint);
+    if ({identity, fingerprint} !== {32'd%%identity, 32'd%%fingerprint}) begin
+      $display("The core has identity %h and fingerprint %h, but the program needs %h and %h",
+               identity, fingerprint, 32'd%%identity, 32'd%%fingerprint);
+      $display("Use the core that was exported with the program");
       finish(0);
     end
     write_register(%%BASE, BASE);

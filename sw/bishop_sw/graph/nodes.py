@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bishop_hw import numbers
+from bishop_hw.reprs import one_line
 
 Integers = NDArray[np.int64]
 Pair = tuple[int, int]
@@ -195,6 +196,8 @@ class Graph:
     aliases: tuple[tuple[str, str], ...] = ()
     """Each neuron layer of the model that repeats another, with the node that serves both."""
     readouts: tuple[Readout, ...] = ()
+
+    __repr__ = one_line
 
     @cached_property
     def by_name(self) -> dict[str, Node]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from bishop_hw.errors import InputError
+from bishop_hw.reprs import one_line
 from bishop_sw import container, headers
 from bishop_sw.data import Preprocessing
 from bishop_sw.models.families import count_parameters, outline
@@ -42,6 +43,8 @@ class Model:
     made. So `dataclasses.replace` keeps the two in step, whichever it changes."""
     pafs: Calibration | None = None
     """From `robustify`. It is no part of `network`; `module` has both."""
+
+    __repr__ = one_line
 
     def __post_init__(self) -> None:
         if self.pruning is _AS_IN_THE_NETWORK:

@@ -10,6 +10,7 @@ import msgspec
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from bishop_hw.reprs import one_line
 from bishop_sw.graph import storage
 from bishop_sw.graph.nodes import Graph
 from bishop_sw.models.activity import hooked
@@ -25,6 +26,8 @@ class Calibration:
     """The integer model whose errors the head has learnt, and so the one to compile."""
     backbone: str
     """The `Model.fingerprint` that `graph` was made from."""
+
+    __repr__ = one_line
 
     def to_arrays(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         header, arrays = self.head.to_arrays()

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
 from bishop_sw.graph.golden import BATCH_VALUES
 from bishop_sw.quantize.rounding import MAX_TAPS, Covariance
 from bishop_sw.tracing.float_graph import Conv, FloatGraph, Node
@@ -28,7 +28,7 @@ class Statistics:
 
 def batches(graph: FloatGraph, x: NDArray[np.uint8], label: str) -> Iterator[NDArray[np.uint8]]:
     size = max(1, BATCH_VALUES // (graph.steps * max(prod(node.shape) for node in graph.nodes)))
-    with tqdm(total=len(x), desc=label, unit="sample", disable=None, leave=False) as progress:
+    with Progress(total=len(x), desc=label, unit="sample") as progress:
         for start in range(0, len(x), size):
             yield x[start : start + size]
             progress.update(min(size, len(x) - start))

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
 from bishop_sw.data import Dataset
 from bishop_sw.data.samples import spread
 from bishop_sw.training.recipe import Recipe
@@ -38,8 +38,10 @@ class Batches:
             )
         self._held = None
         if len(dataset) * values <= _MOST_BYTES_HELD:
-            quiet = None if team.leads else True
-            x, y = dataset.take(tqdm(range(len(dataset)), "Reading", unit="sample", disable=quiet))
+            quiet = not team.leads
+            x, y = dataset.take(
+                Progress(range(len(dataset)), "Reading", unit="sample", disable=quiet)
+            )
             self._held = torch.from_numpy(x).to(team.device), torch.from_numpy(y).to(team.device)
 
     def __len__(self) -> int:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
 from bishop_sw.data import Dataset, open_dataset
 from bishop_sw.models import Model
 from bishop_sw.models.activity import evaluating, run_afresh, watch_spikes
@@ -44,7 +44,7 @@ def evaluate(
     with (
         evaluating(model.network),
         watch_spikes(model.network, count),
-        tqdm(total=len(dataset), desc="Evaluating", unit="sample", disable=None) as progress,
+        Progress(total=len(dataset), desc="Evaluating", unit="sample") as progress,
     ):
         for x, y in dataset.batches(max(_VALUES_PER_BATCH // math.prod(dataset.shape), 1)):
             logits = logits_of(model, x)

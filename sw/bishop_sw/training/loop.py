@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
-from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
 from bishop_sw.models import Model
 from bishop_sw.models.activity import clear_state
 from bishop_sw.training.augment import Inputs
@@ -96,10 +96,12 @@ def _descend(
     if _worth_compiling(steps, team):
         loss_of = torch.compile(objective.forward, mode="reduce-overhead")
 
-    step, quiet = len(history) * len(batches), None if team.leads else True
+    step, quiet = len(history) * len(batches), not team.leads
     with (
         objective.watching(),
-        tqdm(total=steps, initial=step, desc="Training", unit="batch", disable=quiet) as progress,
+        Progress(
+            total=steps, initial=step, desc="Training", unit="batch", disable=quiet
+        ) as progress,
     ):
         for epoch in range(len(history) + 1, recipe.epochs + 1):
             inputs.seed(epoch)

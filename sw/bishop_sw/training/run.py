@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from bishop_hw.errors import InputError
+from bishop_hw.reprs import one_line
 from bishop_sw.data import Dataset, Preprocessing, open_dataset
 from bishop_sw.models import Model, build, make_spec
 from bishop_sw.models.activity import clear_state, keeps_state
@@ -32,6 +33,8 @@ class Training:
     """That it learnt from."""
     held_out: list[int]
     """The validation samples, by their place in the data."""
+
+    __repr__ = one_line
 
 
 def train(

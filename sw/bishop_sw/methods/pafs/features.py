@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
 from bishop_sw.graph import golden
 from bishop_sw.graph.nodes import Graph, Precision
 from bishop_sw.methods.pafs.corruptions import DOMAINS, Frames
@@ -103,7 +103,7 @@ def extract(graph: Graph, split: Split, domain: str, random: np.random.RandomSta
     pooled_readout, *layers = graph.readouts
     size = max(_BATCH_VALUES // prod(split.dataset.shape), 1)
     pooled, counts = [], []
-    with tqdm(total=len(split), desc=domain, unit="sample", disable=None, leave=False) as bar:
+    with Progress(total=len(split), desc=domain, unit="sample") as bar:
         for x in split.batches(size):
             first, *others = golden.evaluate(graph, DOMAINS[domain](x, random)).readouts
             pooled.append(torch.tensor(first.mean(1) * pooled_readout.scale, dtype=torch.float32))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bishop_hw.errors import InputError
+from bishop_hw.file_kinds import Kind
 from bishop_hw.files import atomic_folder
 from bishop_sw import container, headers
 from bishop_sw.methods.probe.study import Probe, Scorer
@@ -13,7 +14,13 @@ from bishop_sw.methods.probe.tokens import Tokens
 
 RESULTS, PICTURE, SCORER = "probe.json", "routes.png", "probe.scorer"
 TRAINING_TOKENS, TEST_TOKENS = "train.tokens", "test.tokens"
-FILES = (RESULTS, PICTURE, SCORER, TRAINING_TOKENS, TEST_TOKENS)
+FILES = {
+    RESULTS: Kind.PROBE,
+    PICTURE: Kind.PICTURE,
+    SCORER: Kind.SCORER,
+    TRAINING_TOKENS: Kind.TOKENS,
+    TEST_TOKENS: Kind.TOKENS,
+}
 _KIND, VERSION = "scorer", 1
 
 

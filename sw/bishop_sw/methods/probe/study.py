@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from bishop_hw.errors import InputError
+from bishop_hw.reprs import one_line
 from bishop_sw.graph.nodes import Pair
 from bishop_sw.methods.probe import poolings
 from bishop_sw.methods.probe.fitting import Labelled, Recipe, fit
@@ -46,6 +47,8 @@ class Probe:
     grid: Pair
     routes: Routes = field(repr=False)
     scorer: Scorer
+
+    __repr__ = one_line
 
 
 def route_length(wanted: int | None, grid: Pair) -> int:

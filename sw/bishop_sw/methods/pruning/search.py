@@ -16,9 +16,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
-from tqdm import tqdm
 
 from bishop_hw.errors import InputError
+from bishop_hw.progress import Progress
+from bishop_hw.reprs import one_line
 from bishop_sw.methods.pruning.shares import nearest_threshold
 from bishop_sw.methods.pruning.trials import Trials
 from bishop_sw.models import Model
@@ -51,6 +52,8 @@ class Search:
     best: Point
     samples: int
     evaluations: int
+
+    __repr__ = one_line
 
 
 def search(
@@ -89,7 +92,7 @@ def search(
     # A threshold of 1 loses nothing, and skips the empty rows.
     lossless = dict.fromkeys(layers, (1, 1)) | dict(model.pruning.ecp)
     best = judge(replace(model.pruning, ecp=lossless))
-    with tqdm(desc="Searching", unit="trial", disable=None, leave=False) as progress:
+    with Progress(desc="Searching", unit="trial") as progress:
         while knobs and (judge.count < limit or any(knob.base is best for knob in knobs)):
             # A knob's last worth stands until it leads: most steps then need few trials.
             fresh = [knob for knob in knobs if knob.base is best]
