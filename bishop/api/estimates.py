@@ -95,11 +95,10 @@ def estimate(
     try:
         layers = speed.cycles_by_layer(job)
     except InputError as error:  # the model is beyond the config's limits
-        raised = speed.settings_that_take(job)
-        options = " ".join(f"--set {name}={value}" for name, value in (raised or {}).items())
+        problem, raised = speed.refusal(job, error)
         return replace(
             result,
-            problems=(*result.problems, f"{error} This fits: {options}" if raised else str(error)),
+            problems=(*result.problems, problem),
             settings_that_fit=raised or result.settings_that_fit,
             proposal=speed.proposal(job, raised) if propose else None,
         )

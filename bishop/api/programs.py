@@ -1,24 +1,37 @@
 """From a model to a program."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from bishop import calibration
 from bishop.api.hardware import Settings, find_target
 from bishop.api.models import AnyModel, as_model
 from bishop.api.outputs import AnyPath, as_path
+from bishop_fpga.boards import Target
+from bishop_fpga.estimate import shortages
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_sim.program import Program, for_board, timed
 from bishop_sw import compiler, container, quantize
-from bishop_sw.compiler import compile_graph
+from bishop_sw.compiler import compile_graph, remedies
+from bishop_sw.compiler.activity import ASSUMED_DENSITY
+from bishop_sw.compiler.limits import LimitError
+from bishop_sw.compiler.link import check_batch
 from bishop_sw.compiler.program import KIND
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph import golden
-from bishop_sw.graph.nodes import Pair
+from bishop_sw.graph.nodes import Pair, Precision
 from bishop_sw.methods.pruning.choice import Ratios, Thresholds, choose
+from bishop_sw.models import Model
+from bishop_sw.tracing import trace
+from bishop_sw.tracing.float_graph import FloatGraph
 
 AnyProgram = compiler.Program | AnyPath
 
@@ -67,14 +80,52 @@ def compile(
     precision = calibration.precision_of(model, weight_bits)
     model = replace(model, pruning=choose(model, ecp=ecp, keep=keep, bundle=ecp_bundle))
     samples = calibration.samples(calibrate, model.preprocessing, split, limit)
-    graph = quantize.quantize(model, samples, precision)
-
-    few = calibration.typical(samples, model.preprocessing)
-    values = golden.evaluate(graph, few, keep=True).tensors
-    program = compile_graph(graph, target.config, values, batch=batch, threshold=threshold)
+    check_batch(batch)
+    with _naming_the_board(target):
+        traced = None if model.pafs else _vetted(model, samples, precision, target.config, batch)
+        graph = quantize.quantize(model, samples, precision, traced=traced)
+        few = calibration.typical(samples, model.preprocessing)
+        values = golden.evaluate(graph, few, keep=True).tensors
+        try:
+            program = compile_graph(graph, target.config, values, batch=batch, threshold=threshold)
+        except LimitError as error:
+            limits = remedies.all_limits(graph, target.config, values, batch)
+            raise LimitError.of(target.config, limits or error.limits) from None
     head, digest = model.pafs.head if model.pafs else None, model.weights_digest()
     program = replace(program, preprocessing=model.preprocessing, pafs=head, weights_digest=digest)
     return timed(for_board(program, target.board))
+
+
+def _vetted(
+    model: Model, samples: NDArray[np.uint8], precision: Precision, config: Config, batch: int
+) -> FloatGraph:
+    """The traced model, once a draft of it has shown that calibration is worth its time."""
+    traced = trace(model, samples)
+    try:
+        draft = quantize.quantize(model, samples[:1], precision, draft=True, traced=traced)
+    except InputError:  # one sample may be to blame
+        return traced
+    remedies.check_draft(draft, config, ASSUMED_DENSITY, batch)
+    return traced
+
+
+@contextmanager
+def _naming_the_board(target: Target) -> Iterator[None]:
+    try:
+        yield
+    except LimitError as error:
+        error.args = (f"{error}{beyond_the_board(target, error.settings)}",)
+        raise
+
+
+def beyond_the_board(target: Target, settings: Mapping[str, int]) -> str:
+    """A line to add to a refusal, if the board cannot take the settings that it proposes."""
+    if not (target.board and settings):
+        return ""
+    with suppress(InputError):
+        if not shortages(replace(target.board, config=replace(target.config, **settings))):
+            return ""
+    return f"\nBut {target.board.name} has no room for that, so choose a larger board."
 
 
 def layer_table(

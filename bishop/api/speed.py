@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bishop.api.models import AnyModel, as_model
-from bishop.api.programs import as_subject
+from bishop.api.programs import as_subject, beyond_the_board
 from bishop.calibration import draw, precision_of
 from bishop_fpga.boards import Target
-from bishop_fpga.estimate import board_area, shortages
+from bishop_fpga.estimate import board_area
 from bishop_fpga.flow import Area
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
@@ -20,8 +20,9 @@ from bishop_sim.program import board_of
 from bishop_sw.compiler import Program, compile_graph
 from bishop_sw.compiler.activity import ASSUMED_DENSITY
 from bishop_sw.compiler.channels import Values
-from bishop_sw.compiler.limits import LimitError, within_limits
+from bishop_sw.compiler.limits import LimitError
 from bishop_sw.compiler.link import check_batch, with_activity
+from bishop_sw.compiler.remedies import all_limits
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph import golden
 from bishop_sw.graph.nodes import Graph
@@ -114,20 +115,14 @@ def cycles_by_layer(job: Job) -> dict[str, int]:
     return estimate_cycles(program, Memory.of(*job.target)).per_sample(program)
 
 
-def settings_that_take(job: Job) -> dict[str, int] | None:
-    """The limits and the memory that the model needs, if the board then still fits."""
-    config, board = job.target
-    try:
-        config = within_limits(job.graph, config)
-        try:
-            compile_graph(job.graph, config, job.inputs, batch=job.batch)
-        except LimitError as error:
-            config = replace(config, **{error.setting: error.needed})
-        if board and shortages(replace(board, config=config)):
-            return None
-    except InputError:
-        return None
-    return _changes(job.target.config, config)
+def refusal(job: Job, error: InputError) -> tuple[str, dict[str, int] | None]:
+    """All that the model lacks, and the settings that supply it, if the board then still fits."""
+    if not isinstance(error, LimitError):
+        return str(error), None
+    config = job.target.config
+    whole = LimitError.of(config, all_limits(job.graph, config, job.inputs, job.batch))
+    but = beyond_the_board(job.target, whole.settings)
+    return f"{whole}{but}", None if but else whole.settings or None
 
 
 def _changes(old: Config, new: Config) -> dict[str, int]:

@@ -13,6 +13,7 @@ from bishop_hw.file_kinds import Kind
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Options: TypeAlias = "argparse._ActionsContainer"
 
+_WRITTEN: dict[str, Written] = {"MODEL": Kind.MODEL, "PROGRAM": Kind.PROGRAM, "DIR": FOLDER}
 _NAMES_OR_PATHS = ("board", "config")
 UNITS = "accelerator (default), axi (the IP core), dense, sparse, attention, stratifier, selector"
 NAME = "the top module is bishop_NAME, so that several cores can share a design"
@@ -39,7 +40,7 @@ def path(text: str) -> Path:
 
 def add_output(parser: Options, kind: str, meaning: str) -> None:
     parser.add_argument("-o", "--output", type=path, metavar=kind, required=True, help=meaning)
-    writes(parser, output={"MODEL": Kind.MODEL, "PROGRAM": Kind.PROGRAM, "DIR": FOLDER}[kind])
+    writes(parser, output=_WRITTEN[kind])
 
 
 def writes(parser: Options, **outputs: Written) -> None:

@@ -79,7 +79,7 @@ def test_the_listing_has_a_line_for_each_instruction_and_keeps_names_as_text():
     [
         ({"attention_keys": 0}, r"'attention_\d+' needs attention_keys of 1"),
         ({"max_keys": 32}, r"needs max_keys of 36 or more, and the config has 32"),
-        ({"attention_words": 16}, "Raise attention_words"),
+        ({"attention_words": 16}, "This would do: --set attention_words="),
         ({"memory_kib": 1}, r"needs [\d,]+ bytes \(.* of weights .* memory has 1,024"),
     ],
 )

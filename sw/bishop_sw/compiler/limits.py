@@ -1,7 +1,9 @@
 """Proofs that a graph is within a config's limits, in exact integers from the real weights."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,34 +21,66 @@ WEIGHT_WIDTHS = (4, numbers.WEIGHT_BITS)
 _SIDES = ("tokens", "steps")
 
 
-class LimitError(InputError):
-    """A model needs `setting` to be `needed` or more."""
+class Limit(NamedTuple):
+    """One that a model passes. It would not with `setting` at `needed`, if there is a setting."""
 
-    setting: str
-    needed: int
+    text: str
+    setting: str | None = None
+    needed: int = 0
+
+
+class LimitError(InputError):
+    limits: list[Limit]
+    settings: dict[str, int]
+    """Those that lift all of the `limits`. It is empty if no config does."""
 
     @staticmethod
-    def of(setting: str, needed: int, message: str) -> "LimitError":
-        error = LimitError(message)
-        error.setting, error.needed = setting, needed
-        return error
+    def of(config: Config, limits: list[Limit]) -> "LimitError":
+        lines = list(dict.fromkeys(limit.text for limit in limits))
+        settings: dict[str, int] = {}
+        try:
+            lifted = raised(config, limits).to_dict()
+        except InputError as error:
+            lines.append(f"No config takes it, so use a smaller model or input. {error}")
+        else:
+            changes = {key: value for key, value in lifted.items() if value != getattr(config, key)}
+            settings = changes if all(limit.setting for limit in limits) else {}
+            if changes:
+                flags = " ".join(f"--set {key}={value}" for key, value in changes.items())
+                lines.append(f"{'This would do' if settings else 'Also give'}: {flags}")
+        refusal = LimitError("\n".join(lines))
+        refusal.limits, refusal.settings = limits, settings
+        return refusal
+
+
+def raised(config: Config, limits: Iterable[Limit]) -> Config:
+    """`config`, with the least values that lift those of `limits` that have a setting."""
+    about = {setting.name: setting.metadata for setting in fields(Config)}
+    values = config.to_dict()
+    for _, setting, needed in limits:
+        if setting:
+            value = needed if about[setting]["any_value"] else 1 << tree_depth(needed)
+            values[setting] = max(values[setting], value)
+    # Room for more keys makes attention's sums wider.
+    wide = replace(config, **values | {"sum_bits": about["sum_bits"]["high"]})
+    return replace(wide, sum_bits=max(values["sum_bits"], wide.attention_bits))
 
 
 def within_limits(graph: Graph, config: Config) -> Config:
     """`config`, with each setting that is too low for `graph` raised as far as it must be."""
-    any_value = {setting.name: setting.metadata["any_value"] for setting in fields(Config)}
-    while True:
-        try:
-            check_limits(graph, config)
-        except LimitError as error:
-            value = error.needed if any_value[error.setting] else 1 << tree_depth(error.needed)
-            config = replace(config, **{error.setting: value})
-        else:
-            return config
+    limits = passed_limits(graph, config)
+    if not all(limit.setting for limit in limits):
+        raise LimitError.of(config, limits)
+    return raised(config, limits)
 
 
 def check_limits(graph: Graph, config: Config) -> None:
-    """Raise `InputError`, naming the layer and the setting to raise, unless `config` can run it.
+    if limits := passed_limits(graph, config):
+        raise LimitError.of(config, limits)
+
+
+def passed_limits(graph: Graph, config: Config) -> list[Limit]:
+    """Each limit that `graph` passes, once, by the layer that needs the most.
 
     One pass cannot overflow the cores, which are sized for the worst weights. Whole sums wrap on
     the way, so only their final values must fit.
@@ -59,83 +93,91 @@ def check_limits(graph: Graph, config: Config) -> None:
             f"The hardware lacks the widths of {precision}. Use the defaults, with "
             f"{' or '.join(map(str, WEIGHT_WIDTHS))} weight bits."
         )
+    worst: dict[str, Limit] = {}
     for node in graph.nodes:
-        if isinstance(node, nodes.Attention):
-            _check_attention(graph, node, config)
-        _check_selection(graph, node, config)
-        if isinstance(node, Scaled):
-            low, high = sum_bounds(graph, node)
-            _require(node, config, "sum_bits", max(high, ~low).bit_length() + 1)
+        for found in _of_node(graph, node, config):
+            about = found.setting or found.text
+            if about not in worst or found.needed > worst[about].needed:
+                text = f"Layer {node.name!r} {found.text}"
+                worst[about] = found._replace(text=text)
+    return list(worst.values())
 
 
-def _check_attention(graph: Graph, node: nodes.Attention, config: Config) -> None:
+def _of_node(graph: Graph, node: nodes.Node, config: Config) -> Iterator[Limit]:
+    if isinstance(node, nodes.Attention):
+        yield from _check_attention(graph, node, config)
+    yield from _check_selection(graph, node, config)
+    if isinstance(node, Scaled):
+        low, high = sum_bounds(graph, node)
+        yield from _require(config, "sum_bits", max(high, ~low).bit_length() + 1)
+
+
+def _check_attention(graph: Graph, node: nodes.Attention, config: Config) -> Iterator[Limit]:
     channels, height, width = node.shape
     remedy = "Use a smaller input, or pool before it."
-    _at_most(node, height * width, "tokens", limit(isa.Scan, "rows"), remedy)
-    _require(node, config, "attention_keys", 1)
+    yield from _at_most(height * width, "tokens", limit(isa.Scan, "rows"), remedy)
+    yield from _require(config, "attention_keys", 1)
     slices = ceil_div(channels // node.heads, config.channels)
-    keys = ceil_div(height * width, config.attention_keys) * config.attention_keys
+    at_once = config.attention_keys or 1
+    keys = ceil_div(height * width, at_once) * at_once
     chunks = ceil_div(graph.steps, config.steps)
     keys *= chunks
     remedy = "Use more heads, or a config with more channels or steps."
-    _at_most(node, chunks * slices, "words in a query", numbers.MAX_QUERY_WORDS, remedy)
+    yield from _at_most(chunks * slices, "words in a query", numbers.MAX_QUERY_WORDS, remedy)
     threshold = max(node.query_threshold, node.key_threshold)
-    _at_most(node, threshold, "as its ECP threshold", limit(isa.Mark, "ecp_threshold"), "Lower it.")
+    yield from _at_most(
+        threshold, "as its ECP threshold", limit(isa.Mark, "ecp_threshold"), "Lower it."
+    )
     for side, size, name in zip(node.bundle, (height * width, graph.steps), _SIDES, strict=True):
         most = 1 << limit(isa.Mark, f"bundle_{name}")
-        _at_most(node, min(side, size), f"{name} in an ECP bundle", most, "Use a smaller bundle.")
-    _require(node, config, "max_head_width", slices * config.channels)
-    _require(node, config, "max_keys", keys)
-    _require(node, config, "attention_words", keys * slices)
+        yield from _at_most(
+            min(side, size), f"{name} in an ECP bundle", most, "Use a smaller bundle."
+        )
+    yield from _require(config, "max_head_width", slices * config.channels)
+    yield from _require(config, "max_keys", keys)
+    yield from _require(config, "attention_words", keys * slices)
     # One scale serves every channel, those that pad a head included, which must stay at zero.
     if node.affine.bias.any() or any(np.ptp(part) for part in vars(node.affine).values()):
-        raise InputError(
-            f"Layer {node.name!r} scales attention by channel, or adds a bias. Give it a single "
+        yield Limit(
+            "scales attention by channel, or adds a bias. Give it a single "
             "scale, and do the rest in a 1x1 SumPool after it."
         )
 
 
-def _check_selection(graph: Graph, node: nodes.Node, config: Config) -> None:
+def _check_selection(graph: Graph, node: nodes.Node, config: Config) -> Iterator[Limit]:
     sources = [graph.by_name[name] for name in node.sources]
     remedy = "Leave out token pruning."
-    if isinstance(node, nodes.Uncertainty | nodes.Gather) and not config.max_tokens:
-        raise InputError(
-            f"Layer {node.name!r} prunes tokens, and the target has no token selector. Keep all "
-            "tokens, or choose a target whose max_tokens is not 0."
-        )
     if isinstance(node, nodes.Uncertainty):
-        _at_most(node, graph.steps, "time steps", numbers.MAX_SCORED_STEPS, remedy)
-        _at_most(node, sources[0].shape.channels, "classes", numbers.MAX_SCORED_CLASSES, remedy)
+        yield from _at_most(graph.steps, "time steps", numbers.MAX_SCORED_STEPS, remedy)
+        yield from _at_most(
+            sources[0].shape.channels, "classes", numbers.MAX_SCORED_CLASSES, remedy
+        )
     if isinstance(node, nodes.Gather):
         tokens = prod(sources.pop().shape)
-        _require(node, config, "max_tokens", tokens)
+        if not config.max_tokens:
+            text = f"prunes {tokens} tokens, and the target has no token selector. Keep all tokens,"
+            yield Limit(f"{text} or raise max_tokens.", "max_tokens", max(tokens, 2))
+        yield from _require(config, "max_tokens", tokens)
         # One group of all the tokens, and of those that stay, is in the buffer at once.
         cells = (tokens + node.shape.width) * ceil_div(graph.steps, config.steps)
-        _require(
-            node,
+        yield from _require(
             config,
             "stream_kib",
             ceil_div(cells * config.beats * config.stream_word_bits, 8192),
         )
     if any(isinstance(source, nodes.Uncertainty) for source in sources):
-        raise InputError(
-            f"Layer {node.name!r} computes with tokens' scores, which the hardware keeps for one "
+        yield Limit(
+            "computes with tokens' scores, which the hardware keeps for one "
             "step only. Use them for nothing but ranking."
         )
 
 
-def _at_most(node: nodes.Node, value: int, what: str, most: int, remedy: str) -> None:
+def _at_most(value: int, what: str, most: int, remedy: str) -> Iterator[Limit]:
     if value > most:
-        raise InputError(
-            f"Layer {node.name!r} has {value} {what}, and the limit is {most}. {remedy}"
-        )
+        yield Limit(f"has {value} {what}, and the limit is {most}. {remedy}")
 
 
-def _require(node: nodes.Node, config: Config, setting: str, needed: int) -> None:
+def _require(config: Config, setting: str, needed: int) -> Iterator[Limit]:
     if (value := getattr(config, setting)) < needed:
-        raise LimitError.of(
-            setting,
-            needed,
-            f"Layer {node.name!r} needs {setting} of {needed} or more, and the config has {value}. "
-            f"Raise {setting}, or choose a larger config.",
-        )
+        text = f"needs {setting} of {needed} or more, and the config has {value}."
+        yield Limit(text, setting, needed)

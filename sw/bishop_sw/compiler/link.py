@@ -14,7 +14,7 @@ from bishop_hw.isa import Engine
 from bishop_sw.compiler.activity import ASSUMED_DENSITY, Activity, Tuning, tune
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.layers import Attending, Convolution, Layer
-from bishop_sw.compiler.limits import LimitError, check_limits
+from bishop_sw.compiler.limits import Limit, LimitError, check_limits
 from bishop_sw.compiler.lower import Network, lower
 from bishop_sw.compiler.plan import Plan, make_plan
 from bishop_sw.compiler.program import ORIGIN_FIELDS, LayerInfo, Program
@@ -123,14 +123,13 @@ def _image(
     sizes = [(len(queues[engine]) + 1) * isa.INSTRUCTION_BYTES[engine] for engine in Engine]
     load, compute, store, end = np.cumsum([len(constants), *sizes]).tolist()
     if (needed := ceil_div(end + variable_bytes, 1024)) > config.memory_kib:
-        raise LimitError.of(
-            "memory_kib",
-            needed,
+        text = (
             f"The program needs {end + variable_bytes:,} bytes ({len(constants):,} of weights and "
             f"scales, {sum(sizes):,} of instructions, {variable_bytes:,} of tensors), and the "
-            f"memory has {config.memory_kib * 1024:,}. Raise memory_kib to {needed}, or use 4-bit "
-            "weights, a smaller batch, or a target with more memory.",
+            f"memory has {config.memory_kib * 1024:,}. Raise memory_kib, or use 4-bit weights, a "
+            "smaller batch, or a target with more memory."
         )
+        raise LimitError.of(config, [Limit(text, "memory_kib", needed)])
 
     def relocated(instruction: isa.Instruction) -> isa.Instruction:
         if isinstance(instruction, isa.Move) and instruction.memory_address >= VARIABLES:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from bishop_hw import layouts
 from bishop_hw.config import Config
-from bishop_hw.errors import InputError
 from bishop_hw.isa import Buffer
 from bishop_sw.compiler.layers import Attending, Gathering, Layer
+from bishop_sw.compiler.limits import Limit, LimitError
 from bishop_sw.compiler.lower import Network
 from bishop_sw.compiler.slicing import slice_layer
 from bishop_sw.compiler.tensors import Tensor
@@ -41,10 +41,8 @@ def make_plan(network: Network, config: Config, batch: int) -> Plan:
     tensors = [tensor for tensor in planner.context.makers if tensor not in network.outputs]
     best = planner.plan(dict.fromkeys([*network.inputs, *planner.context.makers], Home.MEMORY))
     if isinstance(best, Layer):
-        raise InputError(
-            f"Not even the smallest tile of layer {best.name!r} fits the buffers. "
-            "Raise spike_kib, stream_kib or partial_words."
-        )
+        text = f"Not even the smallest tile of layer {best.name!r} fits the buffers."
+        raise LimitError.of(planner.context.config, [Limit(text)])
 
     # Fused streams save the most and hold no room for long, so they go first.
     fusable = [tensor for tensor in tensors if planner.can_fuse(tensor)]

@@ -43,11 +43,13 @@ def quantize(
     *,
     draft: bool = False,
     watched: Sequence[str] = (),
+    traced: real.FloatGraph | None = None,
 ) -> Graph:
     """The integer graph of `model`. All of `calibration` is run: some tens of samples suffice.
 
     A `draft` is for estimates: it is quicker and less accurate, and its samples may be noise.
     If any neuron layers are `watched`, the graph reads out the classifier's input, and then them.
+    `traced` saves tracing the model again.
     """
     if precision.weight_bits < 2:
         raise InputError(f"weight_bits is {precision.weight_bits}. Give 2 or more.")
@@ -59,7 +61,7 @@ def quantize(
             "this model's rounding. For the best accuracy, robustify last."
         )
         watched = pafs.head.layers
-    traced = trace(model, calibration)
+    traced = traced or trace(model, calibration)
     if absent := [path for path in watched if path not in traced.neurons]:
         raise InputError(f"PAFS reads '{absent[0]}', which the model lacks. Robustify it again.")
     statistics = calibrate(traced, calibration, covariances=not draft)
