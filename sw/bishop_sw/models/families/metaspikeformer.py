@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -32,6 +33,9 @@ class BorderedNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return self.bn(x)
+        # After a silent layer, the chain's three BatchNorms would each amplify the gradient 300
+        # times, and that would drown the gradient of all earlier layers.
+        x = torch.where(x.any(), x, x.detach())
         bn, inner = self.bn, self.bn(x[..., 1:-1, 1:-1])
         zero = x.new_zeros(1, bn.num_features, 1, 1)
         edge = functional.batch_norm(zero, bn.running_mean, bn.running_var, bn.weight, bn.bias)
