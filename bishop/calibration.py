@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sized
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 
 from bishop_hw.errors import InputError
 from bishop_sw.compiler.limits import WEIGHT_WIDTHS
-from bishop_sw.data import Preprocessing, open_dataset
-from bishop_sw.data.dataset import Batch
+from bishop_sw.data import Dataset, Preprocessing, open_dataset
+from bishop_sw.data.dataset import STATISTICS_SAMPLES, Batch
 from bishop_sw.graph.nodes import Precision
 from bishop_sw.models import Model
 
@@ -40,11 +41,29 @@ def draw(
     data: Any, rule: Preprocessing, count: int, *, split: str | None, default_split: str
 ) -> Batch:
     """A fixed draw from all over the data, which may be sorted by class."""
+    dataset = opened(data, rule, count, split, default_split)
+    return dataset.take(np.random.RandomState(0).permutation(len(dataset))[:count])
+
+
+def opened(
+    data: Any, rule: Preprocessing, count: int, split: str | None, default_split: str
+) -> Dataset:
+    """All of the data, or `count` samples of a stream, which may never end."""
     if count < 1:
         raise InputError(f"The limit is {count}. Give 1 or more.")
-    limit = None if isinstance(data, Sized | os.PathLike) else count  # a stream may never end
-    dataset = open_dataset(data, rule, split=split, default_split=default_split, limit=limit)
-    return dataset.take(np.random.RandomState(0).permutation(len(dataset))[:count])
+    limit = None if isinstance(data, Sized | os.PathLike) else count
+    return open_dataset(data, rule, split=split, default_split=default_split, limit=limit)
+
+
+def ranged(
+    model: Model, data: Any, split: str | None = None, default_split: str = "train"
+) -> tuple[Model, Any]:
+    """Features that have no range yet get that of `data`, which is then given back opened."""
+    rule = model.preprocessing
+    if rule.low or not rule.real:
+        return model, data
+    dataset = opened(data, rule, STATISTICS_SAMPLES, split, default_split)
+    return replace(model, preprocessing=dataset.preprocessing), dataset
 
 
 def precision_of(model: Model, weight_bits: int | None) -> Precision:

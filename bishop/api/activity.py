@@ -1,6 +1,7 @@
 """Measuring how much each layer fires, and what that costs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bishop.api.models import AnyModel, as_model
@@ -33,4 +34,5 @@ def activity(
     dataset = open_dataset(data, preprocessing or subject.preprocessing, split=split, limit=limit)
     if isinstance(subject, Program):
         return analyse(subject.graph, dataset, shapes)
+    subject = replace(subject, preprocessing=dataset.preprocessing)  # features get their range
     return analyse(trace(subject, dataset.take(range(min(len(dataset), 2)))[0]), dataset, shapes)

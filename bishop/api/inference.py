@@ -20,8 +20,8 @@ from bishop_sim.profile import LayerProfile
 from bishop_sw import training
 from bishop_sw.compiler import Program
 from bishop_sw.data import UNLABELLED, Dataset, Preprocessing, open_dataset
+from bishop_sw.data.score import Score, require_labels
 from bishop_sw.graph import golden
-from bishop_sw.training.evaluation import require_classes, require_labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +95,7 @@ def run(
 
 
 def _results(program: Program, dataset: Dataset, backend: Backend) -> Generator[Result, None, None]:
-    size = backend.batch(program)
+    size, score = backend.batch(program), Score(dataset)
     aliases, read = program.graph.aliases, [name for name, _ in program.graph.readouts]
     waiting: deque[list[int]] = deque()  # a backend may read ahead
 
@@ -110,6 +110,7 @@ def _results(program: Program, dataset: Dataset, backend: Backend) -> Generator[
             bar.update(len(labels))
             layers = run.spikes and run.spikes | {path: run.spikes[name] for path, name in aliases}
             logits = program.answer(run.logits, run.readouts)
+            score.note(np.array(labels), logits[: len(labels)])
             for row, expected in enumerate(labels):
                 yield Result(
                     input=dataset.name(number * size + row),
@@ -124,6 +125,7 @@ def _results(program: Program, dataset: Dataset, backend: Backend) -> Generator[
                     upload=run.upload,
                     readouts={n: sums[row] for n, sums in zip(read, run.readouts, strict=True)},
                 )
+    score.check_order()
 
 
 def evaluate(
@@ -141,16 +143,15 @@ def evaluate(
 
     dataset = open_dataset(data, preprocessing or subject.preprocessing, split=split, limit=limit)
     require_labels(dataset)
-    correct, saturations = 0, Counter[str]()
+    score, saturations = Score(dataset), Counter[str]()
     with _progress("Evaluating", dataset) as bar:
         for samples, labels in dataset.batches(Golden().batch(subject)):
             evaluation = golden.evaluate(subject.graph, samples)
-            logits = subject.answer(evaluation.logits, evaluation.readouts)
-            require_classes(int(labels.max()) + 1, logits.shape[1])
-            correct += int((logits.argmax(1) == labels).sum())
+            score.add(labels, subject.answer(evaluation.logits, evaluation.readouts))
             saturations += evaluation.saturations
             bar.update(len(labels))
-    return IntegerEvaluation(correct / len(dataset), len(dataset), dict(saturations))
+    score.check_order()
+    return IntegerEvaluation(score.right / len(dataset), len(dataset), dict(saturations))
 
 
 def _progress(title: str, dataset: Dataset) -> Progress:

@@ -6,6 +6,7 @@ from typing import Any
 
 from bishop.api.models import AnyModel, as_model
 from bishop.api.outputs import AnyPath, guarded
+from bishop.calibration import ranged
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing
 from bishop_sw.methods.probe import folder
@@ -50,7 +51,8 @@ def probe(
         training, testing = array_splits(data, test, limit)
         length, origin = route_length(route, training.grid), None
     else:
-        backbone = Backbone(as_model(model, preprocessing), block, device)
+        model, _ = ranged(as_model(model, preprocessing), data, split)
+        backbone = Backbone(model, block, device)
         length, origin = route_length(route, backbone.grid), backbone.fingerprint
         first, second = sample_splits(backbone, data, test, split, limit)
         training = backbone.tokens(first, place and place / folder.TRAINING_TOKENS)

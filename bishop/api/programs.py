@@ -76,7 +76,7 @@ def compile(
     its speed.
     """
     target = find_target(board, config, settings)
-    model = as_model(model, preprocessing)
+    model, calibrate = calibration.ranged(as_model(model, preprocessing), calibrate, split)
     precision = calibration.precision_of(model, weight_bits)
     model = replace(model, pruning=choose(model, ecp=ecp, keep=keep, bundle=ecp_bundle))
     samples = calibration.samples(calibrate, model.preprocessing, split, limit)

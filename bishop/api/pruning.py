@@ -3,16 +3,17 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bishop.api.models import AnyModel, as_model
 from bishop.api.outputs import AnyPath
-from bishop.calibration import draw
+from bishop.calibration import draw, opened
 from bishop_hw.errors import InputError
 from bishop_hw.reprs import one_line
 from bishop_sw.data import Preprocessing
+from bishop_sw.data.score import Score
 from bishop_sw.graph.nodes import Pair
 from bishop_sw.methods.probe.folder import read_scorer
 from bishop_sw.methods.probe.ranking import by_block
@@ -95,12 +96,17 @@ def prune(
 
     usual, default_split = (_SHARE_SAMPLES, "train") if budget is None else (_SEARCH_SAMPLES, "val")
     count = usual if limit is None else limit
-    x, y = draw(data, model.preprocessing, count, split=split, default_split=default_split)
+    dataset = opened(data, model.preprocessing, count, split, default_split)
+    model = replace(model, preprocessing=dataset.preprocessing)  # features get their range
+    x, y = draw(dataset, model.preprocessing, count, split=None, default_split=default_split)
     if drop_rows is not None:
         model = pruned(model, choose(model, ecp=thresholds_for(model, x, drop_rows, device=device)))
     if budget is None:
         return Pruned(model, None)
-    found = search(model, x, y, budget, only=only, evaluations=evaluations, device=device)
+    score = Score(dataset)
+    found = search(
+        model, x, y, budget, only=only, evaluations=evaluations, device=device, score=score
+    )
     return Pruned(pruned(model, found.best.pruning), found)
 
 

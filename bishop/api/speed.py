@@ -8,7 +8,7 @@ import numpy as np
 
 from bishop.api.models import AnyModel, as_model
 from bishop.api.programs import as_subject, beyond_the_board
-from bishop.calibration import draw, precision_of
+from bishop.calibration import draw, precision_of, ranged
 from bishop_fpga.boards import Target
 from bishop_fpga.estimate import board_area
 from bishop_fpga.flow import Area
@@ -94,6 +94,10 @@ def prepare(
     if target is None:
         raise InputError("A model needs a target. Give a board or a config.")
     check_batch(batch := 1 if batch is None else batch)
+    if data is not None:
+        model, data = ranged(model, data, split, "test")
+    elif model.preprocessing.real and not model.preprocessing.low:
+        model = replace(model, preprocessing=replace(model.preprocessing, low=(0,), high=(1,)))
     rule = model.preprocessing
     x = _noise(rule) if data is None else samples(rule)
     graph = quantize(model, x[:2], precision_of(model, weight_bits), draft=True)
@@ -102,7 +106,7 @@ def prepare(
 
 def _noise(rule: Preprocessing) -> Any:
     random, shape = np.random.default_rng(0), (1, *rule.shape)
-    return random.integers(256 if rule.kind == "image" else 2, size=shape, dtype=np.uint8)
+    return random.integers(2 if rule.kind == "events" else 256, size=shape, dtype=np.uint8)
 
 
 def cycles_by_layer(job: Job) -> dict[str, int]:

@@ -138,13 +138,19 @@ def _add_network(group: options.Options) -> None:
 
 def _add_inputs(group: options.Options) -> None:
     add = group.add_argument
-    add("--mean", **values(float, "X"), help="of pixels in 0..1; one, or one a channel")
+    kinds = ("image", "events", "features", "sequence")
+    add("--kind", choices=kinds, help="features are real N,C,L, and a sequence real N,T,C")
+    add("--mean", **values(float, "X"), help="of features, or pixels in 0..1; by channel or not")
     add("--std", **values(float, "X"), help="likewise")
+    add("--low", **values(float, "X"), help="the least feature (default: the calibration data's)")
+    add("--high", **values(float, "X"), help="the greatest, likewise")
+    add("--pixel-bits", type=int, metavar="N", help="that 16- and 32-bit pictures use")
     add("--resize", choices=("crop", "stretch"), help="how pictures of other sizes are fitted")
     add("--short-side", type=int, metavar="N", help="of a picture, before the crop")
     add("--sensor-height", type=int, metavar="N", help="for recordings that do not state it")
     add("--sensor-width", type=int, metavar="N", help="likewise")
     add("--dvs128-axes", choices=("stored", "spikingjelly"), help="of AEDAT 2.0 recordings")
+    add("--first-row", choices=("stored", "top", "bottom"), help="the edge of events' row 0")
     add("--class-names", **values(str, "NAME"), help="in the order of the labels")
 
 

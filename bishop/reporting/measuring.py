@@ -4,6 +4,7 @@ import os
 from collections import Counter as Tally
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import groupby
 from math import prod
 from pathlib import Path
@@ -24,11 +25,12 @@ from bishop_sim.monitor import Retired
 from bishop_sim.profile import LayerProfile
 from bishop_sim.program import board_of, is_duplex, timed
 from bishop_sw.compiler import Program
-from bishop_sw.data import Dataset, open_dataset
+from bishop_sw.data import Dataset, Preprocessing, open_dataset
+from bishop_sw.data.score import Score
 from bishop_sw.graph import golden, nodes
 from bishop_sw.graph.sparsity import kept_tokens
 from bishop_sw.models import Model
-from bishop_sw.training.evaluation import logits_of, require_classes
+from bishop_sw.training.evaluation import logits_of
 
 _MOST_RUNS, _MOST_CYCLES = 8, 5_000_000
 _SLICES = 240
@@ -158,22 +160,23 @@ def _accuracy(
 ) -> stored.Accuracy:
     samples, integer_hits, float_hits = Tally[int](), Tally[int](), Tally[int]()
     pairs: list[tuple[float, float]] = []
-    same = 0
+    same, score = 0, Score(dataset)
     with Progress(total=len(dataset), desc="Evaluating") as bar:
         for x, y in dataset.batches(Golden().batch(program)):
             evaluation = golden.evaluate(program.graph, x)
             answers = program.answer(evaluation.logits, evaluation.readouts)
             integers = answers * program.graph.logit_scale
-            require_classes(int(y.max()) + 1, integers.shape[1])
+            score.add(y, integers)
             samples.update(y.tolist())
             integer_hits.update(y[integers.argmax(1) == y].tolist())
             if model:
-                floats = _float_logits(*model, x, integers.shape[1])
+                floats = _float_logits(*model, dataset.preprocessing, x, integers.shape[1])
                 float_hits.update(y[floats.argmax(1) == y].tolist())
                 same += int((floats.argmax(1) == integers.argmax(1)).sum())
                 both = np.stack([floats.ravel(), integers.ravel()], 1)[: _LOGITS - len(pairs)]
                 pairs += [(a, b) for a, b in both.round(3).tolist()]
             bar.update(len(y))
+    score.check_order()
     return stored.Accuracy(
         classes=[
             stored.ClassScore(_class_name(dataset, k), n, integer_hits[k], float_hits[k])
@@ -183,8 +186,11 @@ def _accuracy(
     )
 
 
-def _float_logits(name: str, model: Model, x: NDArray[np.uint8], classes: int) -> NDArray[Any]:
+def _float_logits(
+    name: str, model: Model, rule: Preprocessing, x: NDArray[np.uint8], classes: int
+) -> NDArray[Any]:
     if model.preprocessing.shape == x.shape[1:]:
+        model = replace(model, preprocessing=rule) if rule.real else model  # for their range
         size = max(_FLOAT_BATCH_VALUES // prod(x.shape[1:]), 1)
         with torch.no_grad():
             logits = torch.cat([logits_of(model, x[i : i + size]) for i in range(0, len(x), size)])

@@ -40,6 +40,8 @@ def float_network(entry: ModelEntry, samples: int) -> Step | Blob:
         return Step(_make_workload, _MAKERS, recipe=entry.workload, count=samples)
     with naming(repr(f"{entry.key}.file")):
         model = import_checkpoint(entry.file).model
+    with naming(repr(f"{entry.key}.calibrate")):
+        model, _ = calibration.ranged(model, entry.calibrate)
     with naming(repr(f"{entry.key}.data")):
         dataset = open_dataset(entry.data, model.preprocessing, limit=samples)
         if len(dataset) < samples:

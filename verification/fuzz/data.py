@@ -6,6 +6,7 @@ import math
 import pickle
 import struct
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from verification.fuzz.recordings import EVENTS
 
 IMAGES = Preprocessing(kind="image", channels=3, height=5, width=6)
 FRAMES = Preprocessing(kind="events", channels=2, height=5, width=6, time_steps=2, binning="time")
+SEQUENCES = Preprocessing.for_shape("sequence", (4, 3))
 
 _PIXELS = np.arange(180, dtype=np.uint8).reshape(2, 5, 6, 3)
 _LABELS = np.array([1, 0], np.uint8)
@@ -76,6 +78,19 @@ def picture(kind: str, mode: str = "RGB", **options: Any) -> bytes:
     return file.getvalue()
 
 
+def deep_colour(values: NDArray[np.uint16]) -> bytes:
+    """H,W,3 as a PNG of 16 bits, which Pillow does not write."""
+    height, width, _ = values.shape
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    chunks = (
+        b"IHDR" + struct.pack(">IIB4B", width, height, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    )
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
 def texts() -> list[bytes]:
     spreadsheet = 'Run 1\r\n"Time [s]";X;Y;Polarity;note\r\n0,5;1;2;on;a\r\n1.000,25;3;4;off;b\r\n'
     return [
@@ -83,6 +98,7 @@ def texts() -> list[bytes]:
         spreadsheet.encode(),
         spreadsheet.encode("utf-16"),
         b"# x y p t\n1 2 1 0.5\n3 4 -1 0.25\n",
+        b"# Format is time (float s), x, y, polarity, signal/noise\n0.5 7 9 1 1\n",
         b"0.001\t20\t30\t1\n0.002\t7\t9\t0\n",
     ]
 
@@ -90,7 +106,13 @@ def texts() -> list[bytes]:
 def arrays() -> list[bytes]:
     rows = [np.array(EVENTS, [("t", t), ("x", "u2"), ("y", "i4"), ("p", "?")]) for t in "qd"]
     counts = np.ones((2, *FRAMES.shape), np.int16)
-    return [npy(_PIXELS), npy(np.asfortranarray(_PIXELS / 255)), npy(counts), *map(npy, rows)]
+    return [
+        npy(_PIXELS),
+        npy(np.asfortranarray(_PIXELS / 255)),
+        npy(counts),
+        *map(npy, rows),
+        npy(EVENTS),
+    ]
 
 
 def named_arrays() -> list[bytes]:
@@ -98,8 +120,59 @@ def named_arrays() -> list[bytes]:
     return [
         npz(x=_PIXELS, y=_LABELS, classes=["cat", "dog"]),
         npz(x_train=_PIXELS, x_test=_PIXELS / 255, y_test=np.eye(2), classes=[b"cat", b"dog"]),
+        npz(x=_PIXELS, y=["dog", "cat"]),
         npz(t=t[::-1] / 8, x=x, y=y, p=p),
     ]
+
+
+def sequences() -> list[bytes]:
+    values = np.linspace(-3, 20, 24).reshape(2, 4, 3)
+    return [npz(x=values, y=_LABELS), npz(x=values.astype(np.int16))]
+
+
+def hdf5(arrays: dict[str, Any], **options: Any) -> bytes:
+    """A list of arrays becomes rows of their own lengths."""
+    import h5py
+
+    with h5py.File(content := io.BytesIO(), "w", libver="latest") as file:
+        for name, values in arrays.items():
+            if isinstance(values, list):
+                ragged = file.create_dataset(name, len(values), h5py.vlen_dtype(values[0].dtype))
+                for index, row in enumerate(values):
+                    ragged[index] = row
+            else:
+                file.create_dataset(name, data=values, **options)
+    return content.getvalue()
+
+
+def hdf5_files() -> list[bytes]:
+    t, x, y, p = np.transpose(EVENTS)
+    spikes = {"spikes/times": [t / 1e7, t[:2] / 1e7], "spikes/units": [x, y[:2]]}
+    return [
+        hdf5({"events": np.array(EVENTS, np.uint32)}, compression="gzip"),
+        hdf5({"events/t": t, "events/x": x, "events/y": y, "events/p": p}),
+        hdf5({"x": _PIXELS, "y": _LABELS, "classes": np.array([b"cat", b"dog"])}),
+        hdf5(spikes | {"labels": _LABELS}),
+    ]
+
+
+def label_tables() -> list[bytes]:
+    pictures = dict.fromkeys(("images/a.png", "images/b.png"), picture("PNG"))
+    tables = [
+        b"file,label\na.png,cat\nimages/b.png,dog\n",
+        b"id;split;cat;dog\r\na;test;0;1\r\nb;train;1;0\r\n",
+        b"a.png 1\nb.png 0\n",
+    ]
+    return [zipped(pictures | {"labels.csv": table}) for table in tables]
+
+
+def gestures() -> list[bytes]:
+    files = {
+        "user01_led.aedat": recordings.aedat3(EVENTS),
+        "user01_led_labels.csv": b"class,startTime_usec,endTime_usec\r\n1,0,100\r\n11,100,5000\r\n",
+    }
+    tonic = {"ibmGestureTest/user24_led/3.npy": npy(np.roll(EVENTS, -1, axis=1))}
+    return [*map(zipped, (files, files | {"trials_to_test.txt": b"user01_led.aedat\n"}, tonic))]
 
 
 def idx_files() -> list[bytes]:
@@ -122,6 +195,7 @@ def pictures() -> list[bytes]:
         *(picture(kind, exif=turned) for kind in ("JPEG", "PNG", "WEBP", "TIFF")),
         *(picture(kind, "P") for kind in ("PNG", "GIF", "BMP")),
         *(picture(kind, "I") for kind in ("PPM", "TIFF")),
+        deep_colour(_PIXELS[0].astype(np.uint16) << 4),
     ]
 
 

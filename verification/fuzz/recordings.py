@@ -27,6 +27,12 @@ def davis(events: Events) -> bytes:
     return header + pack(">II", [(1 << 31, 0), (1 << 10, 0), *rows])
 
 
+def v2e(events: Events) -> bytes:
+    """As that simulator writes a DAVIS346: with no chip, and both axes mirrored."""
+    rows = [((259 - y) << 22 | (345 - x) << 12 | p << 11, t) for t, x, y, p in events]
+    return b"#!AER-DAT2.0\r\n# Made in v2e (a simulator)\r\n" + pack(">II", rows)
+
+
 def aedat3(events: Events) -> bytes:
     content = b"#!AER-DAT3.1\r\n#Format: RAW\r\n#Source 1: DVS128\r\n#!END-HEADER\r\n"
     content += struct.pack("<hhiiiiii", 3, 1, 36, 4, 0, 1, 1, 1) + bytes(36)
@@ -66,6 +72,14 @@ def evt2(events: Events) -> bytes:
         for t, x, y, p in events
     ]
     return b"% evt 2.0\n% geometry 640x480\n" + pack("<3I", rows)
+
+
+def evt21(events: Events, order: str = "little") -> bytes:
+    words = [(8 << 28 | t % 2**34 >> 6, 0) for t, *_ in events]
+    for place, (t, x, y, p) in enumerate(events):
+        words.insert(2 * place + 1, (p << 28 | t % 64 << 22 | (x & ~31) << 11 | y, 1 << x % 32))
+    header = f"% format EVT21;endianness={order};height=320;width=320\n% end\n".encode()
+    return header + pack("<II", (word if order == "legacy" else word[::-1] for word in words))
 
 
 def evt3(events: Events) -> bytes:

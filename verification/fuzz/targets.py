@@ -1,6 +1,7 @@
 """Every parser, by name. The tests and scripts/fuzz take up whatever is added here."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 
 from bishop.sweeping.spec import read_spec
@@ -47,11 +48,16 @@ def _libraries() -> list[bytes]:
 
 TARGETS: dict[str, Target] = {
     "nmnist": _recorded("a.bin", recordings.nmnist),
-    "aedat2": _recorded("a.aedat", recordings.dvs128, recordings.davis),
+    "aedat2": _recorded("a.aedat", recordings.dvs128, recordings.davis, recordings.v2e),
     "aedat3": _recorded("a.aedat", recordings.aedat3),
     "aedat4": _recorded("a.aedat4", recordings.aedat4),
     "dat": _recorded("a.dat", recordings.dat),
     "evt": _recorded("a.raw", recordings.evt2, recordings.evt3),
+    "evt21": _recorded("a.raw", recordings.evt21, partial(recordings.evt21, order="legacy")),
+    "hdf5": Target("a.h5", data.hdf5_files, _either, effort=2),
+    "gestures": Target("a.zip", data.gestures, _events, in_zip, effort=2),
+    "label_table": Target("a.zip", data.label_tables, _images, in_zip, effort=2),
+    "features": Target("a.npz", data.sequences, data.reader(data.SEQUENCES), in_zip),
     "text": Target("a.csv", data.texts, _events, effort=3),
     "npy": Target("a.npy", data.arrays, _either, in_npy, effort=2),
     "npz": Target("a.npz", data.named_arrays, _either, in_zip, effort=4),

@@ -28,10 +28,17 @@ from bishop_sw.checkpoints.template import squeezed, template_of
 from bishop_sw.models import Model, load_model
 from bishop_sw.models.families import outline, variant_of
 from bishop_sw.models.inputs import INPUT_SETTINGS, require_unit_scale
+from bishop_sw.models.spec import Spec
 from bishop_sw.models.variant import Shape
 
 logger = logging.getLogger(__name__)
 
+_GESTURE_ORDER = tuple(sorted(map(str, range(11))))
+_GESTURES = (
+    "Assumed that this network learnt DVS128 Gesture through SpikingJelly, which orders the "
+    "classes 0 1 10 2 ... 9. If it learnt them by number, as from tonic, import with "
+    "--class-names 0 1 2 3 4 5 6 7 8 9 10."
+)
 _TURNED_AXES = (
     "If this network learnt CIFAR10-DVS through SpikingJelly, as the published ones did, it needs "
     "raw .aedat files turned as that library turns them: import with --dvs128-axes spikingjelly."
@@ -156,6 +163,7 @@ def _import(
     if dialect:
         tensors = spikingjelly.with_biases_of(_shapes(outline(bare).state_dict()), tensors)
         defaults = {**dialect.defaults(bare), **defaults}
+    defaults = {**_gesture_settings(bare, checkpoint.arguments), **defaults}
     sizes["taus"] = learnt_taus(bare, tensors)
     learnt = {f"{neuron}.w" for neuron in sizes["taus"]}
     tensors = {key: tensor for key, tensor in tensors.items() if key not in learnt}
@@ -167,12 +175,22 @@ def _import(
         warnings += [dialect.caveat] if dialect.caveat and "stage_heads" not in given else []
     if spec.classes == 10 and assumed.get("dvs128_axes") == Assumption("stored", DEFAULT):
         warnings.append(_TURNED_AXES)
+    if assumed.get("class_names") == Assumption(_GESTURE_ORDER, DEFAULT):
+        warnings.append(_GESTURES)
     if unexpected:
         doubtful = not all(is_optional(arch, key) for key in unexpected)
         risk = " If the network used them, this is another network: --check tells." * doubtful
         warnings.append(f"Left out of {path}: {listed(unexpected)}.{risk}")
     model = Model(fill(path, spec, tensors), spec, rule)
     return Imported(model, assumed, missing, unexpected, tuple(warnings))
+
+
+def _gesture_settings(spec: Spec, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """No other event set of the authors has 11 classes. It comes as AEDAT 3.1."""
+    if spec.dataset != "dvs" or spec.classes != len(_GESTURE_ORDER):
+        return {}
+    tonic = any("tonic" in each.lower() for each in arguments.values() if isinstance(each, str))
+    return {"first_row": "top", "class_names": () if tonic else _GESTURE_ORDER}
 
 
 def _checked(

@@ -128,6 +128,10 @@ def _open_settings(spec: Spec, preprocessing: Preprocessing) -> dict[str, Any]:
     values = {name: value for name, value in values.items() if name not in variant.inert}
     values |= variant.open_choices(spec)
     values["image_size"] = (preprocessing.height, preprocessing.width)
+    if preprocessing.class_names:
+        values["class_names"] = preprocessing.class_names
+    if preprocessing.first_row != "stored":
+        values["first_row"] = preprocessing.first_row
     if preprocessing.kind == "events":
         return values | {"binning": preprocessing.binning, "dvs128_axes": preprocessing.dvs128_axes}
     if preprocessing.short_side is not None:

@@ -1,4 +1,4 @@
-"""Images and event recordings, from the files that people have to batches of 8-bit inputs."""
+"""Images, recordings and features, from the files that people have to batches of 8-bit inputs."""
 
 from bishop_sw.data.dataset import Dataset
 from bishop_sw.data.preprocessing import Preprocessing

@@ -1,6 +1,7 @@
 """IDX, .npy and .npz files, and which of several named arrays are inputs and labels."""
 
 import io
+import logging
 import math
 import re
 import sys
@@ -11,18 +12,37 @@ import numpy as np
 import webencodings
 
 from bishop_hw.errors import InputError
-from bishop_sw.data.events.tables import FIELDS, field_of, recording_of_columns, recording_of_rows
+from bishop_sw.data.classes import by_text
+from bishop_sw.data.events.tables import (
+    FIELDS,
+    field_of,
+    holds_events,
+    recording_of_columns,
+    recording_of_rows,
+)
 from bishop_sw.data.preprocessing import Preprocessing
-from bishop_sw.data.samples import MAX_CLASSES, FileSamples, Labels, Samples, as_labels
+from bishop_sw.data.samples import MAX_CLASSES, FileSamples, Labelling, Samples, as_labels
 from bishop_sw.data.splits import SPLITS, SplitChoice
-from bishop_sw.data.storage import Entry, StoredArray, cut_short, damaged, open_zip, spool
+from bishop_sw.data.storage import (
+    ArrayEntry,
+    Entry,
+    Rows,
+    StoredArray,
+    cut_short,
+    damaged,
+    open_zip,
+    spool,
+)
 from bishop_sw.data.tensors import ArraySamples, miscounted
+
+log = logging.getLogger(__name__)
 
 _IDX_NAME = re.compile(r"idx\d?(\W?\w+)?$|ubyte$")
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 LABEL_NAMES = ("y", "labels", "label", "targets", "target")
-_ROLES = dict.fromkeys(("x", "images", "image", "data", "frames", "events"), "inputs")
+_ROLES = dict.fromkeys(("x", "images", "image", "data", "frames", "events", "features"), "inputs")
 _ROLES |= dict.fromkeys(LABEL_NAMES, "labels")
+_NAMES_OF_NAMES = ("classes", "class_names", "classnames", "label_names", "target_names")
 _MAX_HEADER_BYTES = 1 << 14
 _TRANSPOSE_BYTES = 1 << 24
 _MAX_NAMES_BYTES = 1 << 26
@@ -34,7 +54,9 @@ def is_idx(file: Entry) -> bool:
     )
 
 
-def read_array(file: Entry) -> StoredArray:
+def read_array(file: Entry) -> Rows:
+    if isinstance(file, ArrayEntry):
+        return file.array
     return _read_npy(file) if file.suffix == ".npy" else _read_idx(file)
 
 
@@ -138,6 +160,13 @@ def open_named(
 
 def open_npz(file: Entry, rule: Preprocessing | None, choice: SplitChoice) -> Samples:
     members = [each for each in open_zip(file).children() if each.suffix == ".npy"]
+    return open_members(file, members, rule, choice)
+
+
+def open_members(
+    file: Entry, members: Sequence[Entry], rule: Preprocessing | None, choice: SplitChoice
+) -> Samples:
+    """Of a file that holds arrays by name."""
     columns = {field_of(member.stem): member for member in members}
     if columns.keys() >= set(FIELDS):
         choice.expect_none(file)
@@ -162,46 +191,60 @@ def _samples(
     usual: Sequence[str],
 ) -> Samples:
     array = read_array(file)
-    if array.dtype.names:
-        recording = recording_of_rows(origin, array)
-        return FileSamples([file], lambda _: recording)
     arrays = [each for each in siblings if each.suffix == ".npy" or is_idx(each)]
-    labels = _read_labels(_key(file)._replace(role="labels"), arrays, origin, len(array))
-    return ArraySamples(origin, array, labels, rule, usual=usual, class_names=_read_names(arrays))
-
-
-def _read_labels(key: _Key, arrays: Sequence[Entry], origin: object, most: int) -> Labels | None:
-    """A small archive can hold gigabytes of labels, so they are counted first and read in parts."""
+    names, key = _read_names(arrays), _key(file)._replace(role="labels")
     files = sorted((each for each in arrays if _key(each) == key), key=lambda f: f.stem != "y")
-    if not files:
-        return None
-    array = read_array(files[0])
+    labels = _read_labels(files[0], names, origin, len(array), rule) if files else None
+    if holds_events(array, rule):
+        recording = recording_of_rows(origin, array)
+        samples = FileSamples([file], lambda _: recording)
+        return samples.labelled_as(labels) if labels and len(labels.labels) == 1 else samples
+    return ArraySamples(origin, array, labels, rule, usual=usual)
+
+
+def _read_labels(
+    file: Entry, names: tuple[str, ...], origin: object, most: int, rule: Preprocessing | None
+) -> Labelling:
+    """A small archive can hold gigabytes of labels, so they are counted first and read in parts."""
+    array = read_array(file)
     count = len(array) if len(array.shape) == 2 else math.prod(array.shape)
     if count > most:
         raise miscounted(origin, most, count)
+    if array.dtype.kind in "SUO":
+        return by_text(file, read_text(file), names, rule)
     row = math.prod(array.shape[1:])
     if row * array.dtype.itemsize > 8 * MAX_CLASSES:
-        raise InputError(f"{files[0]} has {row:,} values for a sample. Give one class number.")
+        raise InputError(f"{file} has {row:,} values for a sample. Give one class number.")
     rows = max(MAX_CLASSES // row, 1)
     starts = range(0, max(len(array), 1), rows)
-    return np.concatenate([as_labels(array[at : at + rows], files[0]) for at in starts])
+    parts = [as_labels(array[at : at + rows], file) for at in starts]
+    return Labelling(np.concatenate(parts), names)
 
 
 def _read_names(arrays: Sequence[Entry]) -> tuple[str, ...]:
     for file in arrays:
-        if file.stem in ("classes", "class_names") and b"|O" not in file.head(64):
-            array = read_array(file)
-            if math.prod(array.shape) > MAX_CLASSES or array.blob.size > _MAX_NAMES_BYTES:
-                raise InputError(
-                    f"{file} is beyond the limit of {MAX_CLASSES:,} names in 64 MiB. Leave it out."
-                )
-            return _as_text(file, array[:].reshape(-1))
+        if file.stem in _NAMES_OF_NAMES:
+            if isinstance(file, ArrayEntry) or b"|O" not in file.head(64):
+                return read_text(file)
+            log.warning("%s holds pickled names, which are not read. Save plain strings.", file)
     return ()
+
+
+def read_text(file: Entry) -> tuple[str, ...]:
+    array = read_array(file)
+    count = math.prod(array.shape)
+    if count > MAX_CLASSES or count * array.dtype.itemsize > _MAX_NAMES_BYTES:
+        raise InputError(
+            f"{file} is beyond the limit of {MAX_CLASSES:,} names in 64 MiB. Give numbers instead."
+        )
+    return _as_text(file, array[:].reshape(-1))
 
 
 def _as_text(file: Entry, names: np.ndarray) -> tuple[str, ...]:
     if names.dtype.kind in "biuf":
         return tuple(map(str, names))
+    if names.dtype.kind == "O" and all(isinstance(name, bytes) for name in names):
+        names = names.astype("S")  # as HDF5 keeps text
     if names.dtype.kind not in "SU":
         raise InputError(f"{file} holds values of type {names.dtype}. Give the classes' names.")
     if names.dtype.kind == "S":

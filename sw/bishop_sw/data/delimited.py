@@ -2,9 +2,12 @@
 
 import csv
 import io
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from decimal import Context, Decimal
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,11 @@ from bishop_sw.data.storage import Entry
 
 TEXT_SUFFIXES = frozenset((".csv", ".tsv", ".txt"))
 MAX_LINE = 1 << 16
+MAX_ROWS = 1 << 22
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*([.,]\d+)?")
+_SPELLINGS = str.maketrans("\N{MINUS SIGN}\u2019", "-'")
+_SWAP_MARKS = str.maketrans(",.", ".,")
+_EXACT = Context(prec=40, Emax=40, traps=[])  # a float would round a 64-bit timestamp
 _DELIMITERS = "\t;|, "
 _SNIFFED = 500  # characters of a line; the sniffer's time grows with their square
 
@@ -57,9 +65,33 @@ def read_rows(lines: list[str], delimiter: str, types: DTypeLike, **options: Any
     return np.loadtxt(lines, types, None, mark, quotechar='"', ndmin=1, **options)
 
 
+def read_table(file: Entry, columns: int) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, after its line's number. Comments and empty rows are left out."""
+    head = [line for line in islice(read_lines(file), 20) if line.strip()]
+    delimiters = Counter(find_delimiter(line, columns) for line in head)
+    delimiter = max(delimiters, key=delimiters.__getitem__, default=",") if columns > 1 else ","
+    for number, line in enumerate(read_lines(file), 1):
+        if number > MAX_ROWS:
+            raise InputError(f"{file} is beyond the limit of {MAX_ROWS:,} lines. Split it.")
+        if not line.startswith(("# ", "sep=", "```")) and (cells := cells_of(line, delimiter)):
+            yield number, cells
+
+
 def tidy(cell: str) -> str:
     """Without the padding and the invisible characters that copying leaves."""
     return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", cell))).strip(" '\"")
+
+
+def number_in(cell: str, decimal_mark: str = ".") -> Decimal | None:
+    """Exactly, and with or without marks between its thousands."""
+    if decimal_mark == ",":
+        cell = cell.translate(_SWAP_MARKS)
+    if not (value := _EXACT.create_decimal(cell)).is_finite():
+        cell = tidy(cell).translate(_SPELLINGS)
+        if (grouped := _GROUPED.fullmatch(cell)) and grouped["mark"] != ".":
+            cell = cell.replace(grouped["mark"], "")
+        value = _EXACT.create_decimal(cell)
+    return value if value.is_finite() else None
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:

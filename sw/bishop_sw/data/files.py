@@ -5,13 +5,14 @@ from bishop_sw.data.arrays import is_idx, open_array, open_npz
 from bishop_sw.data.cifar import CifarBatch, batch_split, holds_batch, is_pickle
 from bishop_sw.data.events import nmnist
 from bishop_sw.data.events.formats import EVENT_SUFFIXES, open_recording
+from bishop_sw.data.hdf5 import HDF5_SUFFIXES, open_hdf5
 from bishop_sw.data.images import IMAGE_SUFFIXES, read_image
 from bishop_sw.data.preprocessing import Preprocessing
 from bishop_sw.data.samples import Sample, Samples
 from bishop_sw.data.splits import SplitChoice
 from bishop_sw.data.storage import Entry
 
-ARRAY_SUFFIXES = frozenset((".npy", ".npz"))
+ARRAY_SUFFIXES = HDF5_SUFFIXES | {".npy", ".npz"}
 _PICKLE_SUFFIXES = ("", ".pkl", ".pickle", ".p")
 
 
@@ -19,6 +20,8 @@ def open_collection(file: Entry, rule: Preprocessing | None, choice: SplitChoice
     """A file that can hold many samples; None for a picture or a recording."""
     if file.suffix == ".npz":
         return open_npz(file, rule, choice)
+    if file.suffix in HDF5_SUFFIXES:
+        return open_hdf5(file, rule, choice)
     choice.expect_none(file)
     if file.suffix == ".npy" or is_idx(file):
         return open_array(file, [], rule)
@@ -29,8 +32,8 @@ def open_collection(file: Entry, rule: Preprocessing | None, choice: SplitChoice
     if file.suffix in (".tar", ".tgz", ".7z", ".rar"):
         raise InputError(f"{file} is an archive, but no .zip. Unpack it, and give the folder.")
     raise InputError(
-        f"{file} is of no known format. Give pictures, .npy, .npz, IDX or CIFAR files, events as "
-        ".bin, .aedat, .aedat4, .dat, .raw or .csv, or a folder or .zip of them."
+        f"{file} is of no known format. Give pictures, .npy, .npz, HDF5, IDX or CIFAR files, "
+        "events as .bin, .aedat, .aedat4, .dat, .raw or .csv, or a folder or .zip of them."
     )
 
 
@@ -52,10 +55,8 @@ def read_sample(
         return read_image(file)
     if file.suffix in EVENT_SUFFIXES:
         return open_recording(file)
-    if file.suffix == ".npz":
-        samples = open_npz(file, rule, choice or SplitChoice())
-    else:
-        samples = open_array(file, [], rule)
+    samples = open_collection(file, rule, choice or SplitChoice())
+    assert samples is not None
     if len(samples) != 1:
         raise InputError(f"{file} holds {len(samples):,} samples. A class folder takes one a file.")
     return samples.read(0)

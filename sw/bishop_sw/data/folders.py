@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from bishop_hw.errors import InputError
+from bishop_sw.data.classes import NUMBER, by_name, match_names
 from bishop_sw.data.delimited import TEXT_SUFFIXES
 from bishop_sw.data.events import text
 from bishop_sw.data.events.formats import EVENT_SUFFIXES
 from bishop_sw.data.files import ARRAY_SUFFIXES, read_sample
+from bishop_sw.data.hdf5 import HDF5_SUFFIXES
 from bishop_sw.data.images import IMAGE_SUFFIXES
 from bishop_sw.data.preprocessing import Preprocessing
 from bishop_sw.data.samples import FileSamples, Samples
@@ -22,7 +24,9 @@ log = logging.getLogger(__name__)
 MAX_DEPTH = 16
 SAMPLE_SUFFIXES = IMAGE_SUFFIXES | EVENT_SUFFIXES | ARRAY_SUFFIXES
 _CIFAR10_DVS_NAME = re.compile(r"cifar10_[a-z]+_\d+")
-_NUMBER = re.compile(r"[0-9]{1,5}")
+_TRIAL = re.compile(r"user\d\d_[a-z_]+")
+_BINNED_FORM = re.compile(r"frames_number_\d+_split_by_\w+|duration_\d+")
+_NAMED_SPLIT = re.compile(r"^(ibmgesture|shd_|ssc_)|\.h5$")
 
 
 def walk(folder: Entry, depth: int = 0) -> Iterator[Entry]:
@@ -42,7 +46,10 @@ def expect_shallow(folder: Entry, depth: int) -> None:
 
 def find_splits(files: Sequence[Entry], subfolders: Sequence[Entry]) -> dict[str, Entry]:
     containers = [file for file in files if file.suffix in {".zip", *ARRAY_SUFFIXES}]
-    splits = {SPLITS[each.stem]: each for each in (*containers, *subfolders) if each.stem in SPLITS}
+    # The unpacked one wins, where a download lies beside it.
+    containers.sort(key=lambda file: file.suffix in HDF5_SUFFIXES and not file.gzipped)
+    stems = ((_NAMED_SPLIT.sub("", each.stem), each) for each in (*containers, *subfolders))
+    splits = {SPLITS[stem]: each for stem, each in stems if stem in SPLITS}
     if len(splits) == 1 and len(subfolders) > 1:
         # Among other folders, a lone `train` of plain files is a class, as in CIFAR-100.
         (lone,) = splits.values()
@@ -63,10 +70,10 @@ def choose_samples(
     doubtful = TEXT_SUFFIXES.difference(usual)
     arrays = {file for file in files if file.suffix in ARRAY_SUFFIXES}
     pictures = {file for file in files if file.suffix in IMAGE_SUFFIXES}
-    if rule and rule.kind == "image" and (pictures or arrays):
+    if rule and rule.kind != "events" and (pictures or arrays):
         events = set()
     events = {file for file in events if file.suffix not in doubtful or text.holds_events(file)}
-    if rule and rule.kind == "events" and (events or arrays):
+    if rule and rule.kind != "image" and (events or arrays):
         pictures = set()
     chosen = max(pictures, events | arrays, key=len)
     strays = [file for file in files if file not in chosen]
@@ -95,33 +102,39 @@ def open_classes(
         classes = choice.pick(folder, _cifar10_dvs_splits(classes)) if not all_names else classes
     else:
         choice.expect_none(folder)
-    names = _class_names(folder, all_names | classes.keys(), rule)
-    numbers = {name: label for label, name in enumerate(names)}
-    labels = [numbers[name] if names else int(name) for name in classes for _ in classes[name]]
+    names = [name for name, files in classes.items() for _ in files]
     files = [file for files in classes.values() for file in files]
-    return FileSamples(files, partial(read_sample, rule=rule), labels, names)
+    if all(map(_TRIAL.fullmatch, classes)) and all(NUMBER.fullmatch(f.stem) for f in files):
+        names, all_names = [file.stem for file in files], set()  # tonic's DVS128 Gesture
+    labelling = by_name(folder, names, rule, all_names)
+    return FileSamples(files, partial(read_sample, rule=rule)).labelled_as(labelling)
 
 
 def names_a_class(name: str, rule: Preprocessing | None) -> bool:
-    return bool(_NUMBER.fullmatch(name)) or (rule is not None and name in rule.class_names)
+    known = rule.class_names if rule else ()
+    return bool(NUMBER.fullmatch(name) or _TRIAL.fullmatch(name) or match_names([name], known))
 
 
-def _class_names(folder: Entry, found: set[str], rule: Preprocessing | None) -> tuple[str, ...]:
-    """In the order of their labels; empty if the folders' names are the labels."""
-    if rule and found <= set(rule.class_names):
-        return rule.class_names
-    if all(map(_NUMBER.fullmatch, found)):
-        if sorted(found) != sorted(found, key=int):
-            log.warning(
-                "%s: each folder's number is its label. Loaders that sort folders as text put 10 "
-                "before 2; for a model trained so, renumber the folders to match.",
-                folder,
-            )
-        return ()
-    if rule and rule.class_names:
-        unknown = min(found.difference(rule.class_names))
-        log.warning("%s: the model has no class %r, so labels follow the folders.", folder, unknown)
-    return tuple(sorted(found))
+def spikingjelly_form(
+    folder: Entry, subfolders: Sequence[Entry], rule: Preprocessing | None
+) -> Entry | None:
+    """SpikingJelly's root holds one data set in several forms. This is the one to read."""
+    forms = {each.name: each for each in subfolders}
+    binned = [name for name in forms if _BINNED_FORM.fullmatch(name)]
+    wanted = binned if len(binned) == 1 else []
+    if rule:
+        by = "number" if rule.binning == "count" else "time"
+        wanted = [f"frames_number_{rule.time_steps}_split_by_{by}"]
+    unpacked = ["extract"] if binned or "download" in forms else []
+    for name in filter(forms.__contains__, ("events_np", "events_h5", *wanted, *unpacked)):
+        log.info("%s is a data root of SpikingJelly; reading its %s.", folder, name)
+        return forms[name]
+    if binned:
+        raise InputError(
+            f"{folder} is a data root of SpikingJelly with no events_np, and its frames may not "
+            f"be binned as the model's are. Give one of its folders: {', '.join(binned)}."
+        )
+    return None
 
 
 def _cifar10_dvs_splits(classes: dict[str, list[Entry]]) -> dict[str, dict[str, list[Entry]]]:

@@ -1,34 +1,63 @@
 """Picture files, and fitting pictures to a model's size and channels."""
 
+import io
+import re
 import warnings
+from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.preprocessing import Preprocessing
-from bishop_sw.data.storage import Entry
+from bishop_sw.data.storage import BLOCK_BYTES, Entry
 
 IMAGE_SUFFIXES = frozenset(
     (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 )
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
+_DEPTHS = (8, 10, 12, 14, 16, 24, 31, 32)
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
+_SAMPLE_FORMAT = 339  # TIFF's tag; Pillow takes all 32-bit pixels for signed
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # The pixels are allocated before they are read. Only a blank picture packs tighter than this.
 _TRUSTED_PIXELS = 1 << 24
 _MAX_PIXELS_PER_BYTE = 1024
 
 
-def read_image(file: Entry) -> Image.Image:
+@dataclass(frozen=True)
+class DeepPicture:
+    """Of 16 or 32 bits. Its file does not say how many of them the camera used."""
+
+    values: np.ndarray
+    """C,H,W."""
+
+    @property
+    def bits(self) -> int:
+        """The usual depth that holds its values."""
+        needed = max(int(self.values.max()), 0).bit_length()
+        return next(depth for depth in _DEPTHS if depth >= needed)
+
+    def pixels(self, bits: int) -> NDArray[np.uint8]:
+        return (self.values.clip(0) >> bits - 8).astype(np.uint8)
+
+
+def read_image(file: Entry) -> Image.Image | DeepPicture:
     """Decoded by its content, whatever its suffix, and turned upright by its EXIF tag."""
-    with file.open() as stream, warnings.catch_warnings():
+    # Pillow asks a file for as many bytes as a chunk claims, which a small one in memory ignores.
+    small = len(head := file.head(BLOCK_BYTES)) < BLOCK_BYTES
+    with io.BytesIO(head) if small else file.open() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of odd metadata, and of sizes below the limit
         try:
             image = Image.open(stream, formats=_FORMATS)
             _check_claim(file, image)
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            deep = _DEEP_COLOUR.fullmatch(_raw_mode(image))
+            _load(image)
+            if deep:
+                values = np.asarray(image).astype(np.uint16) << 8 | _low_bytes(stream)
+                return DeepPicture(values.transpose(2, 0, 1))
         except Image.DecompressionBombError as error:
             raise InputError(
                 f"{file} is beyond the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
@@ -44,7 +73,30 @@ def read_image(file: Entry) -> Image.Image:
             raise InputError(
                 f"{file} is cut short or damaged ({error}). Copy it again, or remove it."
             ) from error
-    return to_eight_bits(image, file)
+    return as_picture(image, file)
+
+
+def _load(image: Image.Image) -> None:
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+
+
+def _raw_mode(image: ImageFile.ImageFile) -> str:
+    arguments = image.tile[0][3] if image.tile else None
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _low_bytes(stream: IO[bytes]) -> NDArray[np.uint8]:
+    """Pillow keeps the high bytes of 16-bit colour. Told the other byte order, it keeps the low."""
+    image = Image.open(stream, formats=_FORMATS)
+    mode = _raw_mode(image)
+    other = mode[:-1] + ("L" if mode.endswith("B") else "B")
+    image.tile = [
+        tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+        for tile in image.tile
+    ]
+    _load(image)
+    return np.asarray(image)
 
 
 def _check_claim(file: Entry, image: Image.Image) -> None:
@@ -56,20 +108,24 @@ def _check_claim(file: Entry, image: Image.Image) -> None:
         )
 
 
-def to_eight_bits(image: Image.Image, origin: object) -> Image.Image:
+def as_picture(image: Image.Image, origin: object) -> Image.Image | DeepPicture:
     # Pillow's own conversions clip deep pixels at 255, which leaves a white picture.
     if image.mode == "F":
         raise InputError(f"{origin} has floating-point pixels. Save it with 8 or 16 bits.")
     if image.mode == "LAB":
         raise InputError(f"{origin} has Lab colours. Save it as RGB.")
     if image.mode.startswith("I"):
-        return Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+        values = np.asarray(image)[None]
+        signed = 2 in getattr(image, "tag_v2", {_SAMPLE_FORMAT: (2,)}).get(_SAMPLE_FORMAT, ())
+        return DeepPicture(values.astype(np.int32 if signed else np.uint32))
     if image.mode in ("P", "PA"):
         return image.convert("RGBA")
     return image
 
 
-def own_shape(image: Image.Image | np.ndarray) -> tuple[int, ...]:
+def own_shape(image: Image.Image | DeepPicture | np.ndarray) -> tuple[int, ...]:
+    if isinstance(image, DeepPicture):
+        return (min(len(image.values), 3), *image.values.shape[1:])
     if isinstance(image, np.ndarray):
         return image.shape
     return (1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width)

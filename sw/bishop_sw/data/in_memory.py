@@ -1,24 +1,26 @@
-"""A torch Dataset, or any other Python collection of samples."""
+"""Arrays, a torch Dataset or DataLoader, or any other Python collection of samples."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
+import webencodings
+from PIL.Image import Image, fromarray
 
 from bishop_hw.errors import InputError
-from bishop_sw.data.events.tables import FIELDS, recording_of_rows
-from bishop_sw.data.images import own_shape, to_eight_bits
+from bishop_sw.data.classes import by_name, by_text
+from bishop_sw.data.events.tables import FIELDS, field_of, holds_events, recording_of_rows
+from bishop_sw.data.images import as_picture, own_shape
 from bishop_sw.data.preprocessing import Preprocessing
-from bishop_sw.data.samples import UNLABELLED, Sample, Samples, as_labels
+from bishop_sw.data.samples import MAX_CLASSES, UNLABELLED, Labelling, Sample, Samples, as_labels
 from bishop_sw.data.storage import progress, spool
-from bishop_sw.data.tensors import Decoder, expect_numbers, find_layout
+from bishop_sw.data.tensors import EXACT, ArraySamples, Decoder, expect_numbers, find_layout
 
-_INPUT_KEYS = ("x", "image", "img", "pixel_values", "frames", "events", "data")
-_LABEL_KEYS = ("y", "label", "labels", "target", "fine_label")
+_INPUTS = ("x", "image", "img", "pixel_values", "frames", "events", "features", "data")
+_LABELS = ("y", "label", "labels", "target", "fine_label")
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -29,24 +31,117 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-def _unpack(item: Any, name: str) -> tuple[Image | np.ndarray, int]:
+def open_object(source: Any, rule: Preprocessing | None, limit: int | None) -> Samples:
+    if _is_pair(source):
+        x, y = map(as_array, source)
+        if y.dtype.kind in "SUO":
+            return ArraySamples("x", x, by_name("y", list(map(_as_name, y.flat)), rule), rule)
+        return ArraySamples("x", x, Labelling(as_labels(y, "y")), rule)
+    if _event_columns(source):
+        return ItemSamples([source], rule, limit)
+    if _is_array(source):
+        x = as_array(source)
+        if holds_events(x, rule):
+            return ItemSamples([x], rule, limit)
+        return ArraySamples("x", x, None, rule)
+    if not (hasattr(source, "__getitem__") or hasattr(source, "__iter__")):
+        raise InputError(f"Data cannot be a {type(source).__name__}. Give a path or a Dataset.")
+    return ItemSamples(source, rule, limit)
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or hasattr(value, "detach")
+
+
+def _is_pair(source: Any) -> bool:
+    pair = isinstance(source, tuple) and len(source) == 2 and _is_array(source[0])
+    return pair and (_is_array(source[1]) or isinstance(source[1], list | tuple | range))
+
+
+def _is_a(source: object, name: str) -> bool:
+    """Told without importing torch."""
+    return any(base.__name__ == name for base in type(source).__mro__)
+
+
+def _is_indexed(source: object) -> bool:
+    indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    return indexed and not _is_a(source, "IterableDataset")
+
+
+def _as_name(value: Any) -> str:
+    return webencodings.decode(value, "utf-8")[0] if isinstance(value, bytes) else str(value)
+
+
+def _event_columns(item: Any) -> dict[str, Any] | None:
+    """Of a dictionary or a data frame that is one recording."""
+    keys = {field_of(str(key)): key for key in item.keys()} if hasattr(item, "items") else {}  # noqa: SIM118
+    return {field: item[keys[field]] for field in FIELDS} if keys.keys() >= set(FIELDS) else None
+
+
+def _unpack(item: Any, name: str) -> tuple[Image | np.ndarray, int | str]:
     """The input and the label of `x`, `(x, y, ...)` or a dictionary."""
-    label = None
-    if isinstance(item, tuple | list):
-        item, label = [*list(item), None, None][:2]
-    elif isinstance(item, Mapping) and not set(FIELDS) <= item.keys():
-        label = next((item[key] for key in _LABEL_KEYS if key in item), None)
-        item = next((item[key] for key in _INPUT_KEYS if key in item), None)
-    if isinstance(item, Mapping) and set(FIELDS) <= item.keys():
-        columns = {field: as_array(item[field]) for field in FIELDS}
-        row = np.dtype([(field, column.dtype) for field, column in columns.items()])
-        item = np.rec.fromarrays(list(columns.values()), row)
+    item, label = _input_and_label(item)
+    if columns := _event_columns(item):
+        vectors = list(map(as_array, columns.values()))
+        if len({each.shape for each in vectors}) > 1:
+            raise InputError(f"{name} has columns of several lengths. Give each event all four.")
+        item = np.rec.fromarrays(vectors, names="t,x,y,p")
     if not isinstance(item, Image):
         item = as_array(item)
         if not item.dtype.names:
             expect_numbers(item.dtype, name)
+    if isinstance(label, str | bytes):
+        return item, _as_name(label)
     label = UNLABELLED if label is None else as_labels(as_array(label).reshape(1, -1), name)[0]
     return item, int(label)
+
+
+def _input_and_label(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, tuple | list):
+        x, y = [*item, None, None][:2]
+        return x, y
+    if isinstance(item, Mapping) and not _event_columns(item):
+        x, y = (next((item[k] for k in keys if k in item), None) for keys in (_INPUTS, _LABELS))
+        return x, y
+    return item, None
+
+
+def _items(source: Any) -> Any:
+    """What a DataLoader would yield, one sample at a time; anything else as it is."""
+    if not _is_a(source, "DataLoader"):
+        return source
+    plain = getattr(source.collate_fn, "__name__", "") in ("default_collate", "default_convert")
+    sampler: Any = getattr(source.batch_sampler, "sampler", None)
+    whole = type(sampler).__name__ in ("SequentialSampler", "RandomSampler")
+    if plain and whole and len(sampler) == len(source.dataset):
+        return source.dataset  # so that samples are read when they are needed
+    return iter(source) if source.batch_sampler is None else _unbatched(source)
+
+
+def _unbatched(loader: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    for x, y in map(_input_and_label, loader):
+        if not isinstance(x, Sized) or (isinstance(y, Sized) and len(x) != len(y)):
+            raise InputError(
+                "The DataLoader's batches do not have their samples along the first axis. "
+                "Collate them batch first, or give its dataset."
+            )
+        yield from zip(x, repeat(None) if y is None else y, strict=False)  # type: ignore[call-overload]
+
+
+def _names_of(source: Any) -> tuple[str, ...]:
+    """As torchvision, tonic and Hugging Face list them, also behind a Subset or a loader."""
+    for _ in range(8):
+        names = getattr(source, "class_to_idx", None) or getattr(source, "classes", None)
+        if isinstance(features := getattr(source, "features", None), Mapping):
+            names = getattr(_input_and_label(features)[1], "names", names)
+        if isinstance(names, Mapping) and all(isinstance(each, int) for each in names.values()):
+            by_label = {label: name for name, label in names.items()}
+            count = min(max(by_label, default=-1) + 1, MAX_CLASSES)
+            names = [by_label.get(label, label) for label in range(count)]
+        if isinstance(names, Iterable):
+            return tuple(map(_as_name, names.values() if isinstance(names, Mapping) else names))
+        source = getattr(source, "dataset", None)
+    return ()
 
 
 class ItemSamples(Samples):
@@ -54,22 +149,39 @@ class ItemSamples(Samples):
 
     def __init__(self, source: Any, rule: Preprocessing | None, limit: int | None) -> None:
         self._title, self._rule = type(source).__name__, rule
-        self.class_names = tuple(map(str, getattr(source, "classes", ())))
-        streams = any(base.__name__ == "IterableDataset" for base in type(source).__mro__)
-        if streams or not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+        self.class_names, source = _names_of(source), _items(source)
+        if not _is_indexed(source):
             source = _Replay(islice(source, limit), self._title)
         self._source = source
         self._item = lru_cache(1)(lambda index: _unpack(source[index], self.name(index)))
+        self._numbers: dict[int | str, int] = {}
+        """The label that the model has for each of the data's own."""
+        if len(self) and isinstance(self._item(0)[1], str):
+            names = sorted({str(self._item(index)[1]) for index in self._scan()})
+            labels, self.class_names, self.order_guessed = by_text(
+                self._title, names, self.class_names, rule
+            )
+            self._numbers = dict(zip(names, labels.tolist(), strict=True))
 
     def __len__(self) -> int:
         return len(self._source)
 
+    def _scan(self) -> Iterable[int]:
+        return progress(f"Reading the labels of {self._title}", range(len(self)))
+
     def class_count(self) -> int:
-        indices = progress(f"Reading the labels of {self._title}", range(len(self)))
-        return len(self.class_names) or max(map(self.label, indices)) + 1
+        return len(self.class_names) or max(map(self.label, self._scan())) + 1
+
+    def renumber(self, places: Sequence[int], names: tuple[str, ...]) -> None:
+        own: dict[Any, int] = self._numbers or {label: label for label in range(len(places))}
+        self._numbers = {key: places[n] if n >= 0 else n for key, n in own.items()}
+        self.class_names = names
 
     def label(self, index: int) -> int:
-        return self._item(index)[1]
+        own = self._item(index)[1]
+        if isinstance(own, str) and own not in self._numbers:
+            raise InputError(f"{self.name(index)} has the label {own!r}. Give only numbers.")
+        return self._numbers[own] if own in self._numbers else int(own)
 
     def name(self, index: int) -> str:
         return f"{self._title}[{index}]"
@@ -77,10 +189,10 @@ class ItemSamples(Samples):
     def read(self, index: int) -> Sample:
         value, name = self._item(index)[0], self.name(index)
         if isinstance(value, Image):
-            return to_eight_bits(value, name)
-        if value.dtype.names:
+            return as_picture(value, name)
+        if holds_events(value, self._rule):
             return recording_of_rows(name, value)
-        if value.ndim != len(self._layout):
+        if self._layout != EXACT and value.ndim != len(self._layout):
             raise InputError(f"{name} has the shape {value.shape}. Give {','.join(self._layout)}.")
         return self._decode(value, name)
 
@@ -91,7 +203,10 @@ class ItemSamples(Samples):
 
     @cached_property
     def _decode(self) -> Decoder:
-        return Decoder(self._layout, lambda i: np.asarray(self._item(i)[0]), len(self), self._rule)
+        def read(index: int) -> np.ndarray:
+            return np.asarray(self._item(index)[0])
+
+        return Decoder(self._title, self._layout, read, len(self), self._rule)
 
 
 class _Replay:
@@ -99,16 +214,21 @@ class _Replay:
 
     def __init__(self, items: Iterable[Any], title: str) -> None:
         self._ends = [0]
-        self._labels: list[int] = []
+        self._labels: list[int | str] = []
+        self._deep: set[int] = set()
         self._blob = spool(self._encode(items, title), title)
 
     def _encode(self, items: Iterable[Any], title: str) -> Iterator[bytes]:
         for index, item in enumerate(progress(f"Reading {title}", items)):
             value, label = _unpack(item, f"{title}[{index}]")
             if isinstance(value, Image):
-                image = to_eight_bits(value, title)
-                grey = own_shape(image)[0] == 1
-                value = np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
+                image = as_picture(value, title)
+                if isinstance(image, Image):
+                    grey = own_shape(image)[0] == 1
+                    value = np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
+                else:
+                    value = image.values[0]
+                    self._deep.add(index)
             encoded = io.BytesIO()
             np.save(encoded, value, allow_pickle=False)
             self._ends.append(self._ends[-1] + encoded.tell())
@@ -118,6 +238,7 @@ class _Replay:
     def __len__(self) -> int:
         return len(self._labels)
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+    def __getitem__(self, index: int) -> tuple[Image | np.ndarray, int | str]:
         start, end = self._ends[index : index + 2]
-        return np.load(io.BytesIO(self._blob.read(start, end - start))), self._labels[index]
+        value = np.load(io.BytesIO(self._blob.read(start, end - start)))
+        return fromarray(value) if index in self._deep else value, self._labels[index]

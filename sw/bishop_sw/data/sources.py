@@ -9,20 +9,20 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bishop_hw.errors import InputError
-from bishop_sw.data import folders
+from bishop_sw.data import classes, folders, gestures
 from bishop_sw.data.arrays import is_idx, named_inputs, open_named
 from bishop_sw.data.cifar import batch_split, open_cifar_folder
 from bishop_sw.data.dataset import Dataset
 from bishop_sw.data.files import open_collection, read_sample
-from bishop_sw.data.in_memory import ItemSamples, as_array
-from bishop_sw.data.preprocessing import Preprocessing
-from bishop_sw.data.samples import FileSamples, Samples, as_labels, join
+from bishop_sw.data.hdf5 import HDF5_SUFFIXES
+from bishop_sw.data.in_memory import open_object
+from bishop_sw.data.label_tables import open_listed
+from bishop_sw.data.preprocessing import Kind, Preprocessing
+from bishop_sw.data.samples import FileSamples, Samples, join
 from bishop_sw.data.splits import SplitChoice
 from bishop_sw.data.storage import DiskEntry, Entry, open_zip
-from bishop_sw.data.tensors import ArraySamples
+from bishop_sw.data.tensors import ShapeError
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def open_dataset(
     default_split: str = "test",
     limit: int | None = None,
 ) -> Dataset:
-    """Open a path, a list of paths, an array, a pair of arrays `(x, y)` or a torch Dataset.
+    """Open a path, a list of paths, an array, a pair of arrays `(x, y)`, a Dataset or a loader.
 
     Samples are fitted to `preprocessing`; without one, they keep the data's own shape. `split` must
     exist, while `default_split` applies only to data that has splits. `limit` keeps the first
@@ -43,6 +43,8 @@ def open_dataset(
     """
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Give 1 or more.")
+    if isinstance(source, Dataset) and source.preprocessing == preprocessing:
+        return source.limited(limit)
     choice = SplitChoice(split, default_split)
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
@@ -51,10 +53,21 @@ def open_dataset(
     else:
         origin = f"The {type(source).__name__}"
         choice.expect_none(origin)
-        samples = _open_object(source, preprocessing, limit)
+        samples = open_object(source, preprocessing, limit)
     if not len(samples):
         raise InputError(f"{origin} holds no samples. Give data with at least one.")
-    return Dataset(samples, preprocessing, limit)
+    classes.align(origin, samples, preprocessing.class_names if preprocessing else ())
+    return Dataset(origin, samples, preprocessing, limit)
+
+
+def shape_of_features(source: Any, kind: Kind, **choice: Any) -> Preprocessing:
+    """For the shape that the samples of labelled data have."""
+    rule = Preprocessing.for_shape(kind, (1, 1) if kind == "sequence" else (1,))
+    try:
+        open_dataset(source, rule, **choice)
+    except ShapeError as error:
+        return Preprocessing.for_shape(kind, error.shape)
+    return rule
 
 
 def _existing(path: str | os.PathLike[str]) -> Entry:
@@ -63,22 +76,6 @@ def _existing(path: str | os.PathLike[str]) -> Entry:
     if not (os.path.isfile(path) or os.path.isdir(path)):  # noqa: PTH112, PTH113 (these never raise)
         raise InputError(f"There is no file or folder {entry}. Check the path.")
     return entry
-
-
-def _open_object(source: Any, rule: Preprocessing | None, limit: int | None) -> Samples:
-    def is_array(value: object) -> bool:
-        return isinstance(value, np.ndarray) or hasattr(value, "detach")
-
-    pair = isinstance(source, tuple) and len(source) == 2 and is_array(source[0])
-    if pair and (is_array(source[1]) or isinstance(source[1], list | tuple | range)):
-        x, labels = as_array(source[0]), as_labels(as_array(source[1]), "y")
-        return ArraySamples("x", x, labels, rule)
-    if is_array(source):
-        x = as_array(source)
-        return ItemSamples([x], rule, limit) if x.dtype.names else ArraySamples("x", x, None, rule)
-    if not (hasattr(source, "__getitem__") or hasattr(source, "__iter__")):
-        raise InputError(f"Data cannot be a {type(source).__name__}. Give a path or a Dataset.")
-    return ItemSamples(source, rule, limit)
 
 
 @dataclass(frozen=True)
@@ -108,11 +105,15 @@ class _Finder:
         if is_idx(entry) and isinstance(entry, DiskEntry) and named_inputs([entry]):
             siblings = DiskEntry(Path(entry.path).parent).children()
             return open_named(entry, [entry], siblings, self.rule, self.choice)
+        if entry.suffix == ".aedat" and isinstance(entry, DiskEntry):
+            table = DiskEntry(f"{entry.path.rpartition('.')[0]}_labels.csv")
+            if Path(table.path).is_file():
+                return gestures.open_gestures(entry, {entry: table}, [], self.rule, self.choice)
         samples = open_collection(entry, self.rule, self.choice)
-        if samples is not None and len(samples) == 1 and entry.suffix == ".npz":
+        if samples is not None and len(samples) == 1 and entry.suffix in {".npz", *HDF5_SUFFIXES}:
             # Thousands of such files must not each hold an unpacked copy open.
             reader = partial(read_sample, rule=self.rule, choice=self.choice)
-            return FileSamples([entry], reader, samples.labels.tolist(), samples.class_names)
+            return FileSamples([entry], reader).labelled_as(samples.labelling())
         return samples
 
     def _open_folder(self, folder: Entry) -> Samples:
@@ -124,6 +125,12 @@ class _Finder:
             return open_cifar_folder(folder, files, self.choice)
         if inputs := named_inputs(files):
             return open_named(folder, inputs, files, self.rule, self.choice)
+        if recordings := gestures.labelled_recordings(files):
+            return gestures.open_gestures(folder, recordings, files, self.rule, self.choice)
+        if form := folders.spikingjelly_form(folder, subfolders, self.rule):
+            return replace(self, depth=self.depth + 1)._open_folder(form)
+        if (listed := open_listed(folder, files, self.rule, self.choice)) is not None:
+            return listed
         if splits := folders.find_splits(files, subfolders):
             return self._open_split(folder, splits)
         if len(subfolders) == 1 and not self._is_class(subfolders[0]) and folders.only_notes(files):
@@ -151,7 +158,7 @@ class _Finder:
                 "Give the folder that has them, or has one folder of them for each class."
             )
         loose = [file for file in loose if file in chosen]
-        classes = {
+        by_class = {
             name: [file for file in files if file in chosen] for name, files in below.items()
         }
         if len(loose) == len(chosen):
@@ -164,7 +171,7 @@ class _Finder:
             )
         if loose:
             log.warning("%s: skipped %d file(s) outside the class folders.", folder, len(loose))
-        classes = {name: files for name, files in classes.items() if files}
+        by_class = {name: files for name, files in by_class.items() if files}
         return folders.open_classes(
-            folder, classes, set(self.class_folders), self.rule, self.choice
+            folder, by_class, set(self.class_folders), self.rule, self.choice
         )

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, Protocol, cast
 
 import numpy as np
 
@@ -203,7 +203,7 @@ class _Archive:
 
     def _directory(self) -> zipfile.ZipFile:
         try:
-            return zipfile.ZipFile(_BlobReader(self.blob))
+            return zipfile.ZipFile(BlobReader(self.blob))
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise InputError(
                 f"{self.file} is cut short or is no zip archive ({error}). "
@@ -211,8 +211,8 @@ class _Archive:
             ) from error
 
 
-class _BlobReader:
-    """As much of a file as `zipfile` needs, with a position that no other process shares."""
+class BlobReader:
+    """As much of a file as `zipfile` and h5py need. No other process shares its position."""
 
     def __init__(self, blob: Blob) -> None:
         self._blob, self._position = blob, 0
@@ -338,4 +338,39 @@ class StoredArray:
         return StoredArray(self.origin, self.blob, self.dtype, shape)
 
 
-Rows = np.ndarray | StoredArray
+class Rows(Protocol):
+    """An array, in memory or not."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Any, /) -> np.ndarray: ...
+
+    @property
+    def reshape(self) -> Callable[..., "Rows"]: ...
+
+
+class ArrayEntry(Entry):
+    """An array inside a file of another format, which stands in for a member of an `.npz`."""
+
+    suffix, is_folder = ".npy", False
+
+    def __init__(self, file: Entry, name: str, array: Rows) -> None:
+        self._path, self.array = f"{file}/{name}", array
+
+    def __str__(self) -> str:
+        return self._path
+
+    def _children(self) -> Iterable[Entry]:
+        return ()
+
+    def _open(self) -> IO[bytes]:
+        raise OSError("it is an array, and no file")
+
+    def _in_place(self) -> None:
+        return None

@@ -12,7 +12,7 @@ from bishop_sw.models.families import variant_of
 from bishop_sw.models.spec import Spec
 
 _MOST_STATISTIC = 2
-_FROM_SPEC = ("kind", "channels", "height", "width", "time_steps")
+_FROM_SPEC = ("axes", "channels", "height", "width", "time_steps")
 
 INPUT_SETTINGS = (
     "image_size",
@@ -26,9 +26,12 @@ def make_preprocessing(spec: Spec, **settings: Any) -> Preprocessing:
     data = variant_of(spec.arch).for_classes(spec.classes).data
     height, width = sides(given.pop("image_size", data.side))
     usual: dict[str, Any] = {"kind": "image"}
+    kinds = ("events", "sequence") if spec.dataset == "dvs" else ("image", "features")
+    if (kind := given.get("kind", kinds[0])) not in kinds:
+        raise InputError(f"{spec.arch} cannot take the kind {kind!r}. Give {' or '.join(kinds)}.")
     if spec.dataset == "dvs":
         usual = {"kind": "events", "time_steps": spec.time_steps}
-    elif spec.in_channels == data.channels:
+    elif spec.in_channels == data.channels and kind == "image":
         usual["mean"], usual["std"] = data.mean, data.std
     if data.short_side and min(height, width) <= data.side:
         usual["short_side"] = min(height, width) * data.short_side // data.side
@@ -41,8 +44,8 @@ def network_side(settings: Mapping[str, Any]) -> int | None:
 
 
 def require_unit_scale(settings: Mapping[str, Any]) -> None:
-    """For values that come in now. Stored models keep theirs."""
-    for name in ("mean", "std"):
+    """For values that come in now. Stored models keep theirs, and features have any scale."""
+    for name in () if settings.get("kind") in ("features", "sequence") else ("mean", "std"):
         values = settings.get(name)
         array = np.atleast_1d(() if values is None else values)
         if array.dtype.kind in "iuf" and (abs(array) > _MOST_STATISTIC).any():

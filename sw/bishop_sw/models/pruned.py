@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -81,7 +80,7 @@ def attention_sizes(network: nn.Module, preprocessing: Preprocessing) -> dict[st
         calls = sizes[path].calls + 1 if path in sizes else 1
         sizes[path] = AttentionSizes(len(result), result.shape[1] // layer.heads, calls)
 
-    blank = preprocessing.normalise(np.zeros((1, *preprocessing.shape), np.uint8))
+    blank = torch.zeros(1, *preprocessing.network_shape)
     hooks = {layer: partial(note, path) for path, layer in attention_layers(network).items()}
     with evaluating(network), hooked(hooks):
         run_afresh(network, blank)

@@ -97,17 +97,16 @@ class _Tracer(TorchFunctionMode):
     def __init__(self, model: Model, batch: Tensor) -> None:
         super().__init__()
         preprocessing = model.preprocessing
-        still = preprocessing.kind == "image"
-        source = Input(name="input", shape=Shape(*batch.shape[-3:]), sources=(), still=still)
-        self.graph = Builder(source, None if still else batch.shape[1])
+        still, shape = preprocessing.still, preprocessing.shape
+        source = Input(name="input", shape=Shape(*shape[-3:]), sources=(), still=still)
+        self.graph = Builder(source, None if still else shape[0])
         self.graph.name = "input.normalise"
-        mean, std = (
-            torch.tensor(each, dtype=torch.float64)
-            for each in (preprocessing.mean, preprocessing.std)
-        )
-        node = self.graph.scale(source, 1 / (255 * std), -mean / std) if still else source
+        mean, std = (torch.tensor(each, dtype=torch.float64) for each in preprocessing.as_pixels())
+        counts = preprocessing.kind == "events"
+        node = source if counts else self.graph.scale(source, 1 / (255 * std), -mean / std)
         frames = torch.arange(SAMPLES * (self.graph.steps or 1), dtype=torch.int32)
         index = frame_index(frames if still else frames.view(-1, SAMPLES).T, node)
+        index = index.reshape(batch.shape)
 
         self.values = WeakIdKeyDictionary()
         self.values[batch] = View(node, index)

@@ -17,10 +17,12 @@ class Inputs:
 
     def __init__(self, rule: Preprocessing, classes: int, recipe: Recipe, team: Team) -> None:
         self._rule, self._recipe, self._team = rule, recipe, team
-        self._shift = min(rule.shape[-2:]) // 16 if recipe.shift is None else recipe.shift
+        usual_shift = 0 if rule.real else min(rule.shape[-2:]) // 16
+        self._shift = usual_shift if recipe.shift is None else recipe.shift
         self._flip = rule.kind == "image" if recipe.flip is None else recipe.flip
         self._classes = torch.arange(classes, device=team.device)
-        self._mean, self._std = torch.tensor([rule.mean, rule.std]).to(team.device)[..., None, None]
+        moments = torch.tensor(rule.as_pixels(), dtype=torch.float32, device=team.device)
+        self._mean, self._std = moments[..., None, None]
         self._generator = torch.Generator(team.device)
         self._random = np.random.default_rng(recipe.seed)
 
@@ -35,18 +37,25 @@ class Inputs:
 
     def blank(self) -> Tensor:
         """A batch of one."""
-        return torch.zeros(1, *self._rule.shape, device=self._team.device)
+        return torch.zeros(1, *self._rule.network_shape, device=self._team.device)
 
     def normalised(self, samples: Tensor) -> Tensor:
         """As `Preprocessing.normalise`, which would send its constants to the device each time."""
+        return self._shaped(self._scaled(samples))
+
+    def _scaled(self, samples: Tensor) -> Tensor:
         x = samples.float()
         return x if self._rule.kind == "events" else (x / 255 - self._mean) / self._std
 
+    def _shaped(self, x: Tensor) -> Tensor:
+        return x.reshape(len(x), *self._rule.network_shape)
+
     def augmented(self, samples: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs, and each one's probability of each class."""
-        x = self.normalised(shift_and_flip(samples, self._shift, self._flip, self._generator))
+        x = self._scaled(shift_and_flip(samples, self._shift, self._flip, self._generator))
         targets = (labels[:, None] == self._classes).float()
-        return mix(x, targets, self._recipe.mixup, self._recipe.cutmix, self._random)
+        x, targets = mix(x, targets, self._recipe.mixup, self._recipe.cutmix, self._random)
+        return self._shaped(x), targets
 
 
 def mix(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from torch import Tensor
 
 from bishop_hw.errors import InputError
 from bishop_hw.progress import Progress
-from bishop_sw.data import Dataset, open_dataset
+from bishop_sw.data import open_dataset
+from bishop_sw.data.score import Score, require_labels
 from bishop_sw.models import Model
 from bishop_sw.models.activity import evaluating, run_afresh, watch_spikes
 
@@ -33,6 +34,7 @@ def evaluate(
     """Run `model` on labelled data (the test split by default), on the device that holds it."""
     dataset = open_dataset(data, model.preprocessing, split=split, limit=limit)
     require_labels(dataset)
+    model = replace(model, preprocessing=dataset.preprocessing)  # features get their range
     spikes: Counter[str] = Counter()
     chances: Counter[str] = Counter()
 
@@ -40,19 +42,18 @@ def evaluate(
         spikes[path] += int(fired.count_nonzero())
         chances[path] += fired.numel()
 
-    correct = 0
+    score = Score(dataset)
     with (
         evaluating(model.network),
         watch_spikes(model.network, count),
         Progress(total=len(dataset), desc="Evaluating", unit="sample") as progress,
     ):
         for x, y in dataset.batches(max(_VALUES_PER_BATCH // math.prod(dataset.shape), 1)):
-            logits = logits_of(model, x)
-            require_classes(int(y.max()) + 1, logits.shape[1])
-            correct += int((logits.argmax(1).cpu().numpy() == y).sum())
+            score.add(y, logits_of(model, x).float().cpu().numpy())
             progress.update(len(y))
     rates = {path: spikes[path] / chances[path] for path in chances}
-    return Evaluation(correct / len(dataset), len(dataset), rates)
+    score.check_order()
+    return Evaluation(score.right / len(dataset), len(dataset), rates)
 
 
 def logits_of(model: Model, x: NDArray[np.uint8]) -> Tensor:
@@ -65,16 +66,3 @@ def logits_of(model: Model, x: NDArray[np.uint8]) -> Tensor:
             "classes, as a mean or sum over the steps."
         )
     return logits
-
-
-def require_labels(dataset: Dataset) -> None:
-    if not len(dataset) or not dataset.labelled:
-        raise InputError("The data has no labels. Give class folders, or an .npz with `x` and `y`.")
-
-
-def require_classes(in_data: int, in_model: int) -> None:
-    if in_data > in_model:
-        raise InputError(
-            f"The data has labels up to {in_data - 1}, and the model has {in_model} classes. "
-            "Give the data that it was made for, or train it with more classes."
-        )

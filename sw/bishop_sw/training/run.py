@@ -10,6 +10,9 @@ from torch import nn
 from bishop_hw.errors import InputError
 from bishop_hw.reprs import one_line
 from bishop_sw.data import Dataset, Preprocessing, open_dataset
+from bishop_sw.data.preprocessing import NOUNS
+from bishop_sw.data.score import require_classes, require_labels
+from bishop_sw.data.sources import shape_of_features
 from bishop_sw.models import Model, build, make_spec
 from bishop_sw.models.activity import clear_state, keeps_state
 from bishop_sw.models.copies import copy_of, unwrapped
@@ -17,7 +20,7 @@ from bishop_sw.models.inputs import INPUT_SETTINGS, require_unit_scale, sides
 from bishop_sw.training.augment import Inputs
 from bishop_sw.training.batches import Batches
 from bishop_sw.training.classes import adopt_classes
-from bishop_sw.training.evaluation import logits_of, require_classes, require_labels
+from bishop_sw.training.evaluation import logits_of
 from bishop_sw.training.loop import Epoch, fit
 from bishop_sw.training.recipe import Recipe
 from bishop_sw.training.team import choose_device, join_team
@@ -74,11 +77,18 @@ def train(
         require_unit_scale(inputs)
         if "image_size" in inputs:
             inputs["height"], inputs["width"] = sides(inputs.pop("image_size"))
-        own = open_data(None).derive_preprocessing(time_steps=settings.get("time_steps"))
-        preprocessing = replace(own, **inputs)
+        shape = None
+        if (kind := inputs.pop("kind", None)) in ("features", "sequence"):
+            shape = shape_of_features(data, kind, split=split, default_split="train", limit=limit)
+        own = open_data(shape).derive_preprocessing(time_steps=settings.get("time_steps"))
+        if kind not in (None, own.kind):
+            raise InputError(f"The data is of the kind {own.kind!r}, not {kind!r}. Leave out kind.")
+        # The built-in networks take every axis, also those of one entry.
+        preprocessing = replace(own, axes="" if model is None else own.axes, **inputs)
         if model is not None:
             settings.pop("time_steps", None)  # a module has its own; this one was for the binning
     dataset = open_data(preprocessing)
+    preprocessing = dataset.preprocessing
     require_labels(dataset)
 
     if model is None:
@@ -86,6 +96,8 @@ def train(
     else:
         classes = settings.pop("classes", None)
         student = _copy_to_tune(model, preprocessing, arch, settings)
+        if student.spec and classes is None and dataset.class_count == student.spec.classes:
+            dataset.check_classes(student.spec.classes)
         student = adopt_classes(student, dataset, classes, recipe.seed)
     with torch.no_grad():
         logits = logits_of(student, dataset.take([0])[0])
@@ -132,7 +144,7 @@ def _new_model(
     seed: int,
     settings: dict[str, Any],
 ) -> Model:
-    events = preprocessing.kind == "events"
+    events = not preprocessing.still
     from_data = {
         "in_channels": preprocessing.channels,
         "classes": classes,
@@ -142,7 +154,9 @@ def _new_model(
     spec = make_spec(arch or f"maxformer_{'dvs' if events else 'cifar'}", **from_data | settings)
     if events != (spec.dataset == "dvs"):
         raise InputError(
-            f"The data holds {'events' if events else 'images'}, which {spec.arch} does not take. "
+            f"The data holds {NOUNS[preprocessing.kind]}, which {spec.arch} does not take. "
             f"Choose {'a' if events else 'no'} `_dvs` architecture."
         )
+    if events and spec.time_steps != preprocessing.time_steps:
+        raise InputError(f"The data has {preprocessing.time_steps} steps. Leave out time_steps.")
     return Model(build(spec, seed), spec, preprocessing)

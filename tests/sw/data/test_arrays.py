@@ -73,7 +73,7 @@ def test_splits_by_name(tmp_path):
     [
         ({"x": X, "y": Y[:4]}, None, "5 samples and 4 labels"),
         ({"x": X, "y": Y + 0.5}, None, "label 3.5"),
-        ({"x": X, "y": list("abcde")}, None, "labels of type"),
+        ({"x": X, "y": Y * 1j}, None, "labels of type"),
         ({"a": X, "b": Y}, None, "no array `x` .it has a, b"),
         ({"images": X, "data": X}, None, "ambiguous"),
         ({"x": X[:0]}, None, "no samples"),

@@ -114,7 +114,7 @@ NOISE = np.random.default_rng(0).bytes(4000)
         ("a.dat", b"% Version 2\n\x0e\x08", "type 14"),
         ("a.dat", dat([(0, 304, 0, 0)]), "305x1 pixels on a sensor of 304x240"),
         ("a.raw", b"% date 2020\n" + NOISE, "ambiguous"),
-        ("a.raw", b"% evt 2.1\n", "encoded as evt2.1"),
+        ("a.raw", b"% evt 4.0\n", "encoded as evt4.0"),
         ("a.raw", b"% evt 2.0\n" + NOISE, "not of the encoding"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -4,14 +4,18 @@ import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.events.recording import (
     CHUNK_EVENTS,
+    Column,
     Events,
     Recording,
     Sensor,
@@ -19,7 +23,7 @@ from bishop_sw.data.events.recording import (
     read_header,
     records,
 )
-from bishop_sw.data.storage import Blob, DiskEntry, Entry, cut_short, damaged
+from bishop_sw.data.storage import BLOCK_BYTES, Blob, DiskEntry, Entry, cut_short, damaged
 
 SIGNATURE = b"#!AER-DAT"
 _DVS128 = Sensor(128, 128)
@@ -52,36 +56,64 @@ def _sensor_of(chip: str) -> Sensor | None:
     return next((sensor for name, sensor in _CHIPS.items() if name in chip), None)
 
 
+class _Addresses(NamedTuple):
+    """The masks of the fields in an address of AEDAT 2.0."""
+
+    x: int
+    y: int
+    p: int
+    others: int
+    """Marks frames, IMU samples and external inputs."""
+
+    def fit(self, addresses: Column) -> bool:
+        events = addresses[addresses & self.others == 0]
+        return not (events & ~(self.x | self.y | self.p)).any()
+
+    def decode(self, t: Column, addresses: Column) -> Events:
+        x, y, p = ((addresses & mask) // (mask & -mask) for mask in self[:3])
+        return Events(t, x, y, p).select(addresses & self.others == 0)
+
+
+_OF_DVS128 = _Addresses(0x7F << 1, 0x7F << 8, 1, 0x1FFFF << 15)
+_OF_DAVIS = _Addresses(0x3FF << 12, 0x1FF << 22, 1 << 11, 1 << 31 | 1 << 10)
+_OF_DVS640 = _Addresses(0x3FF << 1, 0x3FF << 11, 1, 1 << 31)
+
+
 def _open_v2(file: Entry) -> Recording:
     header, offset = read_header(file, b"#", ("End Of ASCII Header",))
     stream = records(file, offset, np.dtype((">u4", 2)))
-    chip = _chip(header, "AEChip")
-    davis = "davis" in chip
-    if chip and not davis and _sensor_of(chip) is None:
+    chip, simulated = _chip(header, "AEChip"), any(" in v2e " in line for line in header)
+    first = next(stream(), np.empty((0, 2)))[:, 0].astype(np.int64)
+    if "davis" in chip or (not chip and (simulated or _is_wide(first)) and _OF_DAVIS.fit(first)):
+        layout, sensor = _OF_DAVIS, _sensor_of(chip)
+    elif "dvs640" in chip or (simulated and not chip):
+        layout, sensor = _OF_DVS640, Sensor(480, 640)
+    elif not chip or _sensor_of(chip):
+        layout, sensor = _OF_DVS128, _DVS128
+    else:
         raise InputError(
             f"{file} is from a chip whose addresses are unknown ({chip}). "
-            "Give a DVS128 or DAVIS recording, or convert it to AEDAT 4."
+            "Give a DVS128, DVS640 or DAVIS recording, or convert it to AEDAT 4."
         )
+    narrow = layout == _OF_DVS128
 
     def chunks() -> Iterator[Events]:
         unwrap = Unwrapper(32)
         for chunk in stream():
-            address, ticks = chunk.T.astype(np.int64)
-            t = unwrap(ticks)
-            if davis:  # bit 31 marks frame and IMU samples, and bit 10 external inputs
-                events = Events(t, address >> 12 & 0x3FF, address >> 22 & 0x1FF, address >> 11 & 1)
-                yield events.select(address & (1 << 31 | 1 << 10) == 0)
-                continue
-            if not chip and (address >> 16 & 0x7FFF).any():
+            addresses, ticks = chunk.T.astype(np.int64)
+            if not chip and (_is_wide(addresses) if narrow else not layout.fit(addresses)):
                 raise InputError(
-                    f"{file} is ambiguous: it names no chip, and its addresses are not a DVS128's. "
-                    "Add the camera to its header, as in '# AEChip: Davis346'."
+                    f"{file} is ambiguous: it names no chip, and its addresses are neither a "
+                    "DVS128's nor a DAVIS's. Add a header line such as '# AEChip: Davis346'."
                 )
-            events = Events(t, address >> 1 & 0x7F, address >> 8 & 0x7F, address & 1)
-            yield events.select(address >> 15 == 0)  # higher bits mark external inputs
+            yield layout.decode(unwrap(ticks), addresses)
 
-    sensor = _sensor_of(chip) if davis else _DVS128
-    return Recording(str(file), chunks, sensor, jaer_dvs128=not davis)
+    # v2e mirrors the columns as it writes them.
+    return Recording(str(file), chunks, sensor, narrow, from_bottom=True, from_right=simulated)
+
+
+def _is_wide(addresses: Column) -> bool:
+    return bool((addresses >> 16 & 0x7FFF).any())
 
 
 _PACKET = struct.Struct("<hhiiiiii")
@@ -94,21 +126,41 @@ def _open_v3(file: Entry) -> Recording:
         raise cut_short(file, "its header has no end")
     blob = file.blob().after(offset)
 
-    def chunks() -> Iterator[Events]:
-        for start, count, overflows in _polarity_packets(file, blob):
+    def read(part: Blob) -> Iterator[tuple[int, Events]]:
+        """Each packet's events, after the place in `part` where the packet ends."""
+        for start, count, overflows, end in _polarity_packets(file, part):
             for first in range(0, count, CHUNK_EVENTS):
-                raw = blob.read(start + 8 * first, 8 * min(CHUNK_EVENTS, count - first))
+                raw = part.read(start + 8 * first, 8 * min(CHUNK_EVENTS, count - first))
                 data, ticks = np.frombuffer(raw, ("<u4", 2)).T.astype(np.int64)
                 events = Events(
                     overflows << 31 | ticks, data >> 17, data >> 2 & 0x7FFF, data >> 1 & 1
                 )
-                yield events.select(data & 1 == 1)  # bit 0 marks an event as valid
+                yield end, events.select(data & 1 == 1)  # bit 0 marks an event as valid
 
-    return Recording(str(file), chunks, _sensor_of(_chip(header, "Source")))
+    @cache
+    def stretches() -> list[tuple[Blob, int, int]]:
+        """Whole packets, about a block of them each, with their earliest and latest time."""
+        found: list[tuple[Blob, int, int]] = []
+        start = 0
+        for _, packets in groupby(read(blob), lambda packet: packet[0] // BLOCK_BYTES):
+            spans = [(end, e.t.min(), e.t.max()) for end, e in packets if len(e.t)]
+            if spans:
+                ends, earliest, latest = zip(*spans, strict=True)
+                part = replace(blob, size=ends[-1]).after(start)
+                found.append((part, min(earliest), max(latest)))
+                start = ends[-1]
+        return found
+
+    def near(start: int, end: int) -> Iterator[Events]:
+        parts = (part for part, first, last in stretches() if first < end and last >= start)
+        return (events for part in parts for _, events in read(part))
+
+    sensor = _sensor_of(_chip(header, "Source"))
+    return Recording(str(file), lambda: (events for _, events in read(blob)), sensor, near=near)
 
 
-def _polarity_packets(file: Entry, blob: Blob) -> Iterator[tuple[int, int, int]]:
-    """For each: where its events start, their number, and the overflows of their clock."""
+def _polarity_packets(file: Entry, blob: Blob) -> Iterator[tuple[int, int, int, int]]:
+    """For each: where its events start, their number, their clock's overflows, and its end."""
     position, cameras = 0, set()
     while position < blob.size:
         if position + _PACKET.size > blob.size:
@@ -126,7 +178,7 @@ def _polarity_packets(file: Entry, blob: Blob) -> Iterator[tuple[int, int, int]]
         if kind == _POLARITY_PACKET:
             cameras.add(camera)
             _expect_one_camera(file, len(cameras))
-            yield start, count, overflows
+            yield start, count, overflows, position
 
 
 def _expect_one_camera(file: Entry, cameras: int) -> None:

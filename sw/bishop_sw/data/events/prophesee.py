@@ -1,10 +1,12 @@
-"""Prophesee's DAT, EVT 2.0 and EVT 3.0, after the format pages at docs.prophesee.ai."""
+"""Prophesee's DAT and EVT 2.0, 2.1 and 3.0, after the format pages at docs.prophesee.ai."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.events.recording import (
@@ -97,12 +99,18 @@ def open_raw(file: Entry) -> Recording:
     if encoding == "evt":
         raise InputError(
             f"{file} is ambiguous: no header line gives its encoding. "
-            "Put '% evt 2.0' or '% evt 3.0' on its first line."
+            "Put '% evt 2.0', '% evt 2.1' or '% evt 3.0' on its first line."
         )
-    decoders = {"evt2": ("<u4", _decode_evt2), "evt3": ("<u2", _decode_evt3)}
-    if encoding.removesuffix(".0") not in decoders:
-        raise InputError(f"{file} is encoded as {encoding}. Convert it to EVT 2.0, EVT 3.0 or DAT.")
-    word, decode = decoders[encoding.removesuffix(".0")]
+    decoders: dict[str, tuple[DTypeLike, Callable]] = {
+        "evt2": ("<u4", _decode_evt2),
+        "evt21": (("<u4", 2), partial(_decode_evt21, header)),
+        "evt3": ("<u2", _decode_evt3),
+    }
+    if (name := encoding.removesuffix(".0").replace(".", "")) not in decoders:
+        raise InputError(
+            f"{file} is encoded as {encoding}. Convert it to EVT 2.0, 2.1, 3.0 or DAT."
+        )
+    word, decode = decoders[name]
     stream = records(file, offset, word)
     return Recording(str(file), lambda: decode(file, stream()), _sensor(header))
 
@@ -144,6 +152,38 @@ def _decode_evt2(file: Entry, stream: Iterator[np.ndarray]) -> Iterator[Events]:
         yield Events(t, payload >> 11 & 0x7FF, payload & 0x7FF, kind).select(kind <= _Evt2.CD_ON)
 
 
+def _decode_evt21(
+    header: dict[str, str], file: Entry, stream: Iterator[np.ndarray]
+) -> Iterator[Events]:
+    """Half of each word is one of EVT 2.0, and the other half a mask of 32 columns from its x."""
+    stated = re.search(r"endianness=(\w+)", header.get("format", ""))
+    order = stated[1] if stated else header.get("endianness")
+    if order not in (None, "little", "legacy"):
+        raise InputError(f"{file} has the endianness {order}. Convert it to EVT 2.0 or 3.0.")
+    masks = np.empty(0, "<u4")
+
+    def upper_halves() -> Iterator[np.ndarray]:
+        nonlocal order, masks
+        for words in stream:
+            # The IMX636 sends the upper half first. Only that half is ever a TIME_HIGH alone.
+            alone = ((words >> 28 == _Evt2.TIME_HIGH) & (words[:, ::-1] == 0)).sum(axis=0)
+            order = order or ("legacy" if alone[0] > alone[1] else "little")
+            upper, lower = words.T if order == "legacy" else words.T[::-1]
+            masks = lower[upper >> 28 <= _Evt2.CD_ON]
+            yield upper
+
+    for events in _decode_evt2(file, upper_halves()):
+        word, bit = _set_bits(masks[len(masks) - len(events.t) :])  # less those before any time
+        t, x, y, p = events.select(word)
+        yield Events(t, x + bit, y, p)
+
+
+def _set_bits(masks: np.ndarray) -> tuple[Column, Column]:
+    """For each bit that is set: the place of its mask, and its place there."""
+    bits = np.unpackbits(masks.view(np.uint8), bitorder="little")
+    return np.divmod(np.flatnonzero(bits), 8 * masks.itemsize)
+
+
 def _decode_evt3(file: Entry, stream: Iterator[np.ndarray]) -> Iterator[Events]:
     time_high, time_low, row, base_x, base_polarity = (_Register() for _ in range(5))
     unwrap = Unwrapper(12)
@@ -168,7 +208,5 @@ def _decode_evt3(file: Entry, stream: Iterator[np.ndarray]) -> Iterator[Events]:
         x = np.where(single, payload & 0x7FF, vector_x)
         p = np.where(single, payload >> 11, vector_polarity)
         masks = np.where(single, 1, payload & (1 << length) - 1).astype("<u2")
-        word, bit = np.divmod(
-            np.flatnonzero(np.unpackbits(masks.view(np.uint8), bitorder="little")), 16
-        )
+        word, bit = _set_bits(masks)
         yield Events(t[word], x[word] + bit, y[word], p[word])

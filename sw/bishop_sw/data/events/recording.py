@@ -1,7 +1,7 @@
 """A recording as a stream of events, and the parts that the binary formats share."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,20 @@ class Recording:
     """If the file states it."""
     jaer_dvs128: bool = False
     """The addresses are those of a DVS128 in AEDAT 2.0."""
+    from_bottom: bool = False
+    """Row 0 is the scene's lowest."""
+    from_right: bool = False
+    polarities: int = 2
+    """1 for a row of units, such as a cochlea's channels."""
+    near: Callable[[int, int], Iterator[Events]] | None = None
+    """Streams at least the events between two times, and sooner than `chunks` would."""
+
+    def between(self, start: int, end: int, name: str) -> "Recording":
+        def chunks() -> Iterator[Events]:
+            for events in self.near(start, end) if self.near else self.chunks():
+                yield events.select((events.t >= start) & (events.t < end))
+
+        return replace(self, name=name, chunks=chunks, near=None)
 
 
 def records(file: Entry, offset: int, dtype: DTypeLike) -> Callable[[], Iterator[np.ndarray]]:

@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from bishop_hw.errors import InputError
 from bishop_sw.data.events.recording import CHUNK_EVENTS, Column, Events, Recording
-from bishop_sw.data.preprocessing import MAX_SIZE
+from bishop_sw.data.preprocessing import MAX_SIZE, Preprocessing
 from bishop_sw.data.storage import Rows, quiet_floats
 
 FIELDS = Events._fields
 TICKS_PER_UNIT = 10**9
 """Fractional times become whole ticks from the first event on: nanoseconds, if in seconds."""
 MAX_UNSORTED_EVENTS = 1 << 24
+PROBED_ROWS = 1000
 ASIDE = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 """A unit or a remark in a heading."""
 
+_BARE_ORDERS = ("txyp", "xypt", "xytp")
 _UNIT = r"(s|sec|seconds|ms|us|[µμ]s|usec|microseconds|ns)?"
 _NAMES = {
     "t": re.compile(rf"(t|ts|time|times|timestamps?){_UNIT}"),
@@ -33,6 +36,13 @@ def field_of(heading: str) -> str | None:
     return next((field for field, name in _NAMES.items() if name.fullmatch(word)), None)
 
 
+def listed_fields(sentence: str) -> list[str]:
+    """The order in a remark such as "Format is time (s), x, y, polarity"; empty if it has none."""
+    words = [field_of(word) or "" for word in re.findall(r"\w+", ASIDE.sub("", sentence))]
+    runs = (words[start : start + 4] for start in range(len(words)))
+    return next((run for run in runs if set(run) == set(FIELDS)), [])
+
+
 def find_fields(origin: object, headings: Sequence[str]) -> list[int]:
     """The positions of t, x, y and p."""
     fields = [field_of(heading) for heading in headings]
@@ -46,23 +56,41 @@ def find_fields(origin: object, headings: Sequence[str]) -> list[int]:
     return [fields.index(field) for field in FIELDS]
 
 
+@quiet_floats
 def infer_fields(origin: object, rows: np.ndarray | list) -> list[int]:
-    """The same for four columns with no heading, from their first rows."""
-    table, fitting = np.array(rows, float).reshape(-1, 4).T, []
-    for places in ([order.index(f) for f in FIELDS] for order in ("txyp", "xypt", "xytp")):
-        t, x, y, p = table[places]
-        pixels = np.isin((x, y), np.arange(MAX_SIZE)).all() and np.isin(p, (-1, 0, 1)).all()
-        fitting += [places] if pixels and (t[1:] >= t[:-1]).all() else []
+    """The same for four columns with no names, from their first rows."""
+    table, steps_back = np.array(rows, float).reshape(-1, 4).T, {}
+    for order in _BARE_ORDERS:
+        t, x, y, p = table[[order.index(field) for field in FIELDS]]
+        if np.isin((x, y), np.arange(MAX_SIZE)).all() and np.isin(p, (-1, 0, 1)).all():
+            steps_back[order] = np.count_nonzero(t[1:] < t[:-1])
+    # Cameras and simulators step back now and then.
+    allowed = min(steps_back.values(), default=0) and table.shape[1] // 10
+    fitting = [order for order, count in steps_back.items() if count <= allowed]
     if len(fitting) != 1:
         raise InputError(
-            f"{origin} is ambiguous: it has no heading, and its values do not show which column "
-            "is which. Add a first line that names them, such as t,x,y,p."
+            f"{origin} is ambiguous: its columns have no names, and their values do not show which "
+            "is which. Name them t, x, y and p: in a first line, or as the fields of an array."
         )
-    return fitting[0]
+    return [fitting[0].index(field) for field in FIELDS]
+
+
+def holds_events(array: Rows, rule: Preprocessing | None) -> bool:
+    """Whether `array` is one recording: with named fields, or plain with four columns."""
+    if array.dtype.names or array.shape[1:] != (4,) or array.dtype.kind not in "iuf":
+        return bool(array.dtype.names)
+    if rule:
+        return rule.kind == "events" and rule.axes != "TC"
+    with suppress(InputError):
+        return array.shape[0] > 4 and bool(infer_fields("", array[:PROBED_ROWS]))
+    return False
 
 
 def recording_of_rows(origin: object, rows: Rows) -> Recording:
-    """From a structured array."""
+    """From an array that `holds_events`."""
+    if not rows.dtype.names:
+        places = infer_fields(origin, rows[:PROBED_ROWS]) if rows.shape[0] else list(range(4))
+        return recording(origin, rows.shape[0], lambda part: list(rows[part].T[places]))
     headings = rows.dtype.names or ()
     names = [headings[position] for position in find_fields(origin, headings)]
     _expect_vectors(origin, [rows])

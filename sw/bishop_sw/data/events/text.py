@@ -4,14 +4,21 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Context, Decimal
+from decimal import Decimal
 from functools import lru_cache, partial
 from itertools import chain, islice
 
 import numpy as np
 
 from bishop_hw.errors import InputError
-from bishop_sw.data.delimited import cells_of, find_delimiter, read_lines, read_rows, tidy
+from bishop_sw.data.delimited import (
+    cells_of,
+    find_delimiter,
+    number_in,
+    read_lines,
+    read_rows,
+    tidy,
+)
 from bishop_sw.data.events import tables
 from bishop_sw.data.events.recording import Recording
 from bishop_sw.data.events.tables import ASIDE, FIELDS, TICKS_PER_UNIT, field_of, find_fields
@@ -20,15 +27,10 @@ from bishop_sw.data.storage import Entry, StoredArray, quiet_floats, spool
 
 log = logging.getLogger(__name__)
 
-_PROBED_LINES = 1000
 _BLOCK_LINES = 4096
 # A spreadsheet's #DIV/0! or #N/A is a faulty value, and no comment.
 _COMMENT = re.compile(r'[ \t"]*(#(?![A-Z/0]+[!?]|N/A|#+[,;\t])|%|//|```)')
 _POLARITIES = {"true": "1", "on": "1", "+": "1", "false": "0", "off": "0", "-": "0"}
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*([.,]\d+)?")
-_SPELLINGS = str.maketrans("\N{MINUS SIGN}\u2019", "-'")
-_SWAP_MARKS = str.maketrans(",.", ".,")
-_EXACT = Context(prec=40, Emax=40, traps=[])  # a float would round a 64-bit timestamp
 _KINDS = {".": ("i8", "f8", "O"), ",": ("i8", "O")}
 """By decimal mark, the types that a block's cells may be read as, the fastest first."""
 _RANGES = {"x": (0, MAX_SIZE - 1), "y": (0, MAX_SIZE - 1), "p": (-1, 1)}
@@ -58,42 +60,43 @@ def open_text(file: Entry) -> Recording:
     return tables.recording(file, len(rows), read)
 
 
-def _number(cell: str, decimal_mark: str) -> Decimal | None:
-    if decimal_mark == ",":
-        cell = cell.translate(_SWAP_MARKS)
-    if not (value := _EXACT.create_decimal(cell)).is_finite():
-        cell = tidy(cell).translate(_SPELLINGS)
-        if (grouped := _GROUPED.fullmatch(cell)) and grouped["mark"] != ".":
-            cell = cell.replace(grouped["mark"], "")
-        value = _EXACT.create_decimal(cell)
-    return value if value.is_finite() else None
-
-
 def _value(cell: str, decimal_mark: str) -> Decimal | None:
-    return _number(_POLARITIES.get(tidy(cell).lower(), cell), decimal_mark)
+    return number_in(_POLARITIES.get(tidy(cell).lower(), cell), decimal_mark)
 
 
 def _find_table(file: Entry) -> "_Table":
-    lines, heading = list(islice(read_lines(file), _PROBED_LINES)), []
+    lines = list(islice(read_lines(file), tables.PROBED_ROWS))
+    heading, remarks = [], []
     for place, line in enumerate(lines):
         bare, remark = ASIDE.sub("", line).lstrip("#%/ "), _COMMENT.match(line)
         cells = cells_of(bare, delimiter := find_delimiter(bare, len(FIELDS)))
         fields = set(map(field_of, cells))
         values = [c for c in cells if _value(c, ".") is not None or _value(c, ",") is not None]
-        if fields >= set(FIELDS) or (fields >= {"x", "y"} and not remark):
+        listed = tables.listed_fields(line)
+        if fields >= {"x", "y"} and not remark and (fields >= set(FIELDS) or not listed):
             heading, below = cells, (delimiter, place + 1)
+        elif listed or fields >= set(FIELDS):
+            remarks, below = [cells, listed], (delimiter, place + 1)
         elif len(values) >= 3 and not remark and not set(values) <= _POLARITIES.keys():
-            return _Table(file, lines, heading, delimiter, place)
-    if heading:
-        return _Table(file, lines, heading, *below)
-    raise InputError(
-        f"{file} holds no table of events. Give one event a line, under the heading t,x,y,p."
-    )
+            below = delimiter, place
+            break
+    else:
+        cells = []
+        if not (heading or remarks):
+            raise InputError(
+                f"{file} holds no table of events. Give one a line, under the heading t,x,y,p."
+            )
+    if remarks and not heading:
+        # A remark is a heading if it has a name for each column, and else a sentence.
+        named, listed = remarks
+        whole = set(map(field_of, named)) >= set(FIELDS) and len(named) <= len(cells)
+        heading = named if whole or not listed else listed + [""] * (len(cells) - 4)
+    return _Table(file, lines, heading, *below)
 
 
 def _decimal_mark(file: Entry, columns: list[list[str]], delimiter: str) -> str:
     for cell in chain.from_iterable(columns):
-        marks = [mark for mark in ".," if _number(cell, mark) is not None]
+        marks = [mark for mark in ".," if number_in(cell, mark) is not None]
         if len(marks) == 1:
             return marks[0]
     # Only cells such as 1.234 are left. If all times are so, either reading keeps their ratios.
@@ -123,7 +126,7 @@ class _Table:
         """`lines[first]` is the first line that looks like an event."""
         rows = [[] if _COMMENT.match(line) else cells_of(line, delimiter) for line in lines]
         for place, cells in reversed(list(enumerate(rows[:first]))):
-            has_number = any(_number(cell, ".") is not None for cell in cells)
+            has_number = any(number_in(cell, ".") is not None for cell in cells)
             if has_number and len(cells) >= (1 if heading else 3):
                 first = place  # a faulty event is an error, not a title
             elif cells:
@@ -203,14 +206,14 @@ class _Table:
         )
 
     def _whole(self, field: str, cell: str) -> int:
-        value = (_value if field == "p" else _number)(cell, self._mark)
+        value = (_value if field == "p" else number_in)(cell, self._mark)
         low, high = _RANGES[field]
         if value is None or not low <= value <= high or value != int(value):
             raise InputError(f"{field} = {cell!r:.40}. Give a whole number from {low} to {high}.")
         return int(value)
 
     def _ticks(self, cell: str) -> int:
-        value = _number(cell, self._mark)
+        value = number_in(cell, self._mark)
         if value is None or abs(value) > 2**63 - 1:
             raise InputError(f"t = {cell!r:.40}. Give a number that fits 64 bits, in any one unit.")
         return round(value * TICKS_PER_UNIT)

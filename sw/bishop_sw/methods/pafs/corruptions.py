@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from bishop_sw.data.dataset import MAX_COUNT
+from bishop_sw.data.fitting import MAX_COUNT
 
 Frames = NDArray[np.uint8]
 Corruption = Callable[[Frames, np.random.RandomState], Frames]

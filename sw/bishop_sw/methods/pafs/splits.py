@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from bishop_hw.errors import InputError
 from bishop_sw.data import Dataset, Preprocessing, open_dataset
+from bishop_sw.data.score import require_classes, require_labels
 from bishop_sw.data.splits import MissingSplitError
 from bishop_sw.data.storage import progress
-from bishop_sw.training.evaluation import require_classes, require_labels
 from bishop_sw.training.validation import digest, hold_out
 
 log = logging.getLogger(__name__)
@@ -99,6 +99,7 @@ def open_splits(
 
     splits = {TRAINING: train, VALIDATION: val, TEST: test}
     given = {name: split for name, split in splits.items() if split is not None}
+    train.dataset.check_classes(classes)
     for name, split in given.items():
         _require_enough(name, split, classes, rule)
     shares = {TEST: HELD_OUT, VALIDATION: HELD_OUT if validation is None else validation}

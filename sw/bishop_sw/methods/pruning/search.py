@@ -20,6 +20,7 @@ from torch.nn import functional
 from bishop_hw.errors import InputError
 from bishop_hw.progress import Progress
 from bishop_hw.reprs import one_line
+from bishop_sw.data.score import Score
 from bishop_sw.methods.pruning.shares import nearest_threshold
 from bishop_sw.methods.pruning.trials import Trials
 from bishop_sw.models import Model
@@ -65,11 +66,13 @@ def search(
     only: str | None = None,
     evaluations: int | None = None,
     device: str | None = None,
+    score: Score | None = None,
 ) -> Search:
     """Prune further from the model's own settings, losing at most `budget` points against them.
 
     The loss on the labelled samples, plus its standard error, stays within the budget. `only`
     names one of `METHODS`. By default the search runs on the device that holds the model.
+    `score` is told the model's answers before the search, to check the labels' order.
     """
     if not 0 <= budget <= 100:
         raise InputError(f"The budget is {budget}. Give points of accuracy, from 0 to 100.")
@@ -85,7 +88,7 @@ def search(
             f"The model has nothing for {only or 'the search'} to prune. ECP needs a "
             "SelfAttention, and Uncert a built-in transformer whose last block needs no grid."
         )
-    judge = _Judge(trials, y, model.pruning)
+    judge = _Judge(trials, y, model.pruning, score)
     knobs = list(_knobs(trials, model.pruning, layers, blocks))
     limit = evaluations or EVALUATIONS_PER_KNOB * max(len(knobs), 1)
 
@@ -125,13 +128,18 @@ class _Outcome(Point):
 
 
 class _Judge:
-    def __init__(self, trials: Trials, y: NDArray[np.int64], start: Pruning) -> None:
+    def __init__(
+        self, trials: Trials, y: NDArray[np.int64], start: Pruning, score: Score | None
+    ) -> None:
         logits, work = trials.run(start)
         if y.shape != logits.shape[:1] or not 0 <= y.min() <= y.max() < logits.shape[1]:
             raise InputError(
                 f"The search needs a label from 0 to {logits.shape[1] - 1} for each sample. Give "
                 "labelled data of the model's classes."
             )
+        if score:
+            score.add(y, logits.cpu().numpy())
+            score.check_order()
         self._trials, self._labels = trials, torch.tensor(y, device=logits.device)
         self._logits, self._right = _direction(logits), self._hits(logits)
         self.start = _Outcome(start, float(self._right.mean()), work, 0.0, 0.0)
