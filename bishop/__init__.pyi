@@ -11,6 +11,7 @@ from bishop.api.hardware import synthesize as synthesize
 from bishop.api.inference import evaluate as evaluate
 from bishop.api.inference import run as run
 from bishop.api.models import load_model as load_model
+from bishop.api.models import save_model as save_model
 from bishop.api.models import train as train
 from bishop.api.probes import probe as probe
 from bishop.api.programs import compile as compile
@@ -34,5 +35,5 @@ from bishop_sw.models import MergeSteps as MergeSteps
 from bishop_sw.models import Model as Model
 from bishop_sw.models import RepeatSteps as RepeatSteps
 from bishop_sw.models import SelfAttention as SelfAttention
-from bishop_sw.models import save_model as save_model
+from bishop_sw.models.declared import declare_neuron as declare_neuron
 from bishop_sw.workload import workload as workload

@@ -6,16 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
+from bishop import calibration
 from bishop.api.outputs import AnyPath, guarded
 from bishop_hw.errors import InputError
 from bishop_hw.file_kinds import Kind
-from bishop_sw import training
+from bishop_sw import models, tracing, training
 from bishop_sw.checkpoints import SETTINGS, import_checkpoint
 from bishop_sw.data import Preprocessing
 from bishop_sw.models import Model
 from bishop_sw.models.inputs import require_unit_scale
+from bishop_sw.models.traced.network import TracedNetwork
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +29,32 @@ AnyModel = Model | nn.Module | AnyPath
 def load_model(path: AnyPath, arch: str | None = None, **settings: Any) -> Model:
     """A checkpoint or a model file with its preprocessing. The arguments are those of `load`."""
     return import_checkpoint(Path(path), arch, **settings).model
+
+
+def save_model(
+    model: Model | nn.Module,
+    path: AnyPath,
+    *,
+    preprocessing: Preprocessing | None = None,
+    example: Any = None,
+) -> None:
+    """Write a model file. Of a module of your own, it holds the traced graph, and no code.
+
+    The graph is checked against the module on samples of the data `example`, or else on noise.
+    """
+    model = as_model(model, preprocessing)
+    if model.spec is None and not isinstance(model.network, TracedNetwork):
+        if example is not None:
+            model, example = calibration.ranged(model, example)
+        model = tracing.without_code(model, _examples(model.preprocessing, example))
+    models.save_model(model, Path(path))
+
+
+def _examples(rule: Preprocessing, data: Any) -> NDArray[np.uint8]:
+    if data is not None:
+        return calibration.samples(data, rule, count=2)
+    most = 2 if rule.kind == "events" else 255
+    return np.random.default_rng(0).integers(0, most, (2, *rule.shape), np.uint8, endpoint=True)
 
 
 def as_model(model: AnyModel, preprocessing: Preprocessing | None = None) -> Model:

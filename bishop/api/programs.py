@@ -30,8 +30,7 @@ from bishop_sw.graph import golden
 from bishop_sw.graph.nodes import Pair, Precision
 from bishop_sw.methods.pruning.choice import Ratios, Thresholds, choose
 from bishop_sw.models import Model
-from bishop_sw.tracing import trace
-from bishop_sw.tracing.float_graph import FloatGraph
+from bishop_sw.tracing import FloatGraph, trace
 
 AnyProgram = compiler.Program | AnyPath
 

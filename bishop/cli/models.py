@@ -247,11 +247,11 @@ def evaluate(args: Namespace, out: Output) -> None:
 
 
 def _save(model: "Model", path: Path, out: Output) -> None:
-    assert model.spec
+    arch = model.spec.arch if model.spec else "traced network"
     bishop.save_model(model, path)
-    out.record(model=path, arch=model.spec.arch, parameters=model.parameters)
+    out.record(model=path, arch=arch, parameters=model.parameters)
     out.record(spec=model.spec, preprocessing=model.preprocessing)
-    out.say(f"Wrote {path}: a {model.spec.arch} of {model.parameters:,} parameters.")
+    out.say(f"Wrote {path}: a {arch} of {model.parameters:,} parameters.")
 
 
 def _as_typed(value: object) -> str:

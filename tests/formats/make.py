@@ -31,6 +31,7 @@ def main():
     model = replace(made.model, weight_bits=8, pruning=pruning)
     write_network("", model, made.inputs, config="small", batch=2)
     write_network("pafs.", *with_pafs(), board="ulx3s-25f")
+    write_traced(HERE / f"traced.{MODEL}")
     with TemporaryDirectory() as scratch:
         if not (path := HERE / f"v{probe_format.VERSION}.scorer").exists():
             write_scorer(path, Path(scratch))
@@ -51,6 +52,33 @@ def write_network(prefix, model, inputs, **target):
         program = bishop.compile(model, calibrate=inputs, **target)
         program.save(path)
         note(path, logits=[result.logits for result in bishop.run(program, x)])
+
+
+class Own(torch.nn.Module):
+    """Has most kinds of layer that a traced network can."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = torch.nn.Conv2d(3, 4, 3, 3), torch.nn.Linear(4, 3)
+        self.code, self.gains = torch.randn(4, 4, 4), torch.tensor([2.0, 1.0]).view(2, 1, 1, 1, 1)
+        self.a, self.b = bishop.LIF(2, threshold=0.1), bishop.LIF(2, reset="subtract")
+        self.attention = bishop.SelfAttention(2)
+
+    def forward(self, x):
+        s = self.a((self.stem(x) * self.gains + self.code).flatten(0, 1))
+        s = s * self.b(s.sum((2, 3), keepdim=True) / 3)
+        y = torch.nn.functional.pad(self.attention(s, s, s), (1, 0, 1, 0), value=0.7)
+        y = torch.nn.functional.max_pool2d(y, 2, 1).clamp(0, 4).round()
+        return self.head(y.mean((2, 3))).unflatten(0, (2, -1))
+
+
+def write_traced(path):
+    if not path.exists():
+        torch.manual_seed(0)
+        rule, network = bishop.load_model(HERE / MODEL).preprocessing, Own()
+        bishop.save_model(network, path, preprocessing=rule)
+        logits = network(rule.normalise(np.load(HERE / "inputs.npy"))).mean(0)
+        note(path, logits=logits.tolist())
 
 
 def with_pafs():

@@ -57,8 +57,9 @@ def assert_nothing_was_lost(path, saved_again, kind):
 
 
 @pytest.mark.parametrize("version", range(1, model_format.VERSION + 1))
-def test_a_model_opens_whole_and_gives_its_logits(version, tmp_path):
-    model = bishop.load_model(path := HERE / f"v{version}.model")
+@pytest.mark.parametrize("prefix", ["", "traced."])
+def test_a_model_opens_whole_and_gives_its_logits(prefix, version, tmp_path):
+    model = bishop.load_model(path := HERE / f"{prefix}v{version}.model")
     assert model.preprocessing.class_names == ("ant", "bee", "fly")
     bishop.save_model(model, tmp_path / "again")
     assert_nothing_was_lost(path, tmp_path / "again", "model")

@@ -17,7 +17,8 @@ from bishop_sw.analysis import operations
 from bishop_sw.analysis.bundles import Bundle, bundle_sums
 from bishop_sw.data import Dataset
 from bishop_sw.graph import golden, nodes
-from bishop_sw.tracing import FloatGraph, float_graph
+from bishop_sw.models.traced import nodes as real
+from bishop_sw.models.traced.graph import FloatGraph
 
 _VALUES_PER_BATCH = 1 << 24  # of all nodes together
 _PIXEL = 255
@@ -121,11 +122,11 @@ class _GoldenRunner:
 
 def _kind(node: object) -> str | None:
     match node:
-        case nodes.Neuron() | float_graph.Neuron():
+        case nodes.Neuron() | real.Neuron():
             return "neuron"
-        case nodes.Conv() | float_graph.Conv():
+        case nodes.Conv() | real.Conv():
             return "conv"
-        case nodes.Attention() | float_graph.Attention():
+        case nodes.Attention() | real.Attention():
             return "attention"
     return None
 

@@ -29,6 +29,7 @@ from bishop_sw.models import Model, load_model
 from bishop_sw.models.families import outline, variant_of
 from bishop_sw.models.inputs import INPUT_SETTINGS, require_unit_scale
 from bishop_sw.models.spec import Spec
+from bishop_sw.models.traced.network import TracedNetwork
 from bishop_sw.models.variant import Shape
 
 logger = logging.getLogger(__name__)
@@ -253,9 +254,23 @@ def _rename(
     return dict(zip(names, tensors, strict=True))
 
 
+def _with_inputs(path: Path, model: Model, given: Mapping[str, Any]) -> Model:
+    """A traced network has no settings. Only how its input is prepared can change."""
+    if fixed := given.keys() - (set(INPUT_SETTINGS) - {"image_size"}):
+        raise InputError(
+            f"{path} holds a traced network, in which {listed(sorted(fixed))} cannot be set. "
+            "Leave that out, or save or import the network again."
+        )
+    assert isinstance(model.network, TracedNetwork)
+    if (count := len(given.get("class_names", ()))) not in (0, model.network.classes):
+        raise InputError(f"{path} has {model.network.classes} classes, not {count}. Name each.")
+    return replace(model, preprocessing=replace(model.preprocessing, **given))
+
+
 def _reconfigure(path: Path, model: Model, arch: str | None, given: Mapping[str, Any]) -> Model:
     """A model file has every setting already; change those that are given."""
-    assert model.spec is not None
+    if model.spec is None:
+        return _with_inputs(path, model, {**given, "arch": arch} if arch else given)
     if arch not in (None, model.spec.arch):
         raise InputError(f"{path} holds a {model.spec.arch}, not a {arch}. Leave out arch.")
     if not given:

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from bishop_hw.errors import BishopError, InputError
+from bishop_sw.models.declared import is_declared
 from bishop_sw.models.levels import Levels
 from bishop_sw.models.neuron import LIF
+from bishop_sw.models.traced.network import StoredNeurons
 
 _NEURONS = {("spikingjelly", "BaseNode"), ("snntorch", "SpikingNeuron")}
 _STATEFUL = _NEURONS | {("spikingjelly", "MemoryModule")}  # its Dropout keeps a mask
@@ -25,11 +27,12 @@ def origin(kind: type) -> tuple[str, str]:
 
 
 def is_neuron(module: nn.Module) -> bool:
-    return isinstance(module, LIF | Levels) or _descends(module, _NEURONS)
+    ours = isinstance(module, LIF | Levels | StoredNeurons)
+    return ours or is_declared(module) or _descends(module, _NEURONS)
 
 
 def keeps_state(module: nn.Module) -> bool:
-    return _descends(module, _STATEFUL)
+    return is_declared(module) or _descends(module, _STATEFUL)
 
 
 def clear_state(network: nn.Module, _inputs: object = None) -> None:

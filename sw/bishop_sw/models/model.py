@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from numpy.typing import NDArray
 from torch import nn
@@ -21,6 +22,7 @@ from bishop_sw.models.pafs_head import PREFIX
 from bishop_sw.models.pruned import pruned_copy, pruning_of
 from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.spec import Spec
+from bishop_sw.models.traced.network import Layer, TracedNetwork
 
 KIND = "model"
 VERSION = 1
@@ -34,7 +36,7 @@ class Model:
     network: nn.Module
     """Maps a normalised batch to logits."""
     spec: Spec | None
-    """None for a module of the user's own."""
+    """None for a module of the user's own, and for its traced graph."""
     preprocessing: Preprocessing
     weight_bits: int | None = None
     """The width that the weights were trained for, if training knew of one."""
@@ -86,13 +88,16 @@ class Model:
 
 
 def save_model(model: Model, path: Path | str) -> None:
-    if model.spec is None:
-        raise InputError(
-            "A model file holds a built-in architecture, and no code. Keep your own module's "
-            "state_dict with torch, and compile the module from Python."
-        )
-    header = {
-        "spec": model.spec.to_dict(),
+    """Of a built-in architecture, or of a `TracedNetwork`."""
+    network: dict[str, Any]
+    if model.spec:
+        network = {"spec": model.spec.to_dict()}
+    elif isinstance(model.network, TracedNetwork):
+        layers = msgspec.to_builtins(model.network.plan)
+        network = {"layers": layers, "steps": model.network.steps}
+    else:
+        raise InputError("A model file holds no code. Trace the module with bishop.save_model.")
+    header = network | {
         "preprocessing": model.preprocessing.to_dict(),
         "weight_bits": model.weight_bits,
     }
@@ -112,15 +117,17 @@ def load_model(path: Path | str) -> Model:
     """Read a model file. The network is in eval mode, in float32."""
     _, header, arrays = container.read(path, KIND, VERSION)
     try:
-        spec = headers.restore(Spec, header["spec"])
         rule = Preprocessing.from_dict(header["preprocessing"])
         pruning = headers.restore(Pruning, header.get("pruning", {}))
-        if rule.shape[:-2] not in ((spec.in_channels,), (spec.time_steps, spec.in_channels)):
-            raise ValueError(f"its network does not take inputs of shape {rule.shape}")
         if (bits := header["weight_bits"]) is not None and not (
             type(bits) is int and 1 < bits < 33
         ):
             raise ValueError(f"weight_bits is {bits!r}")
+        if "layers" in header:
+            return Model(_traced(header, arrays, rule), None, rule, bits, pruning)
+        spec = headers.restore(Spec, header["spec"])
+        if rule.shape[:-2] not in ((spec.in_channels,), (spec.time_steps, spec.in_channels)):
+            raise ValueError(f"its network does not take inputs of shape {rule.shape}")
         pafs = None
         if "pafs" in header:
             ours = {name: arrays.pop(name) for name in [*arrays] if name.startswith(PREFIX)}
@@ -139,6 +146,17 @@ def load_model(path: Path | str) -> Model:
             "Import or train it again."
         ) from error
     return model
+
+
+def _traced(
+    header: dict[str, Any], arrays: dict[str, NDArray[Any]], rule: Preprocessing
+) -> TracedNetwork:
+    layers = msgspec.convert(header["layers"], list[Layer])
+    tensors = {name: torch.tensor(array).float() for name, array in arrays.items()}
+    network = TracedNetwork(layers, msgspec.convert(header["steps"], int), tensors)
+    if network.input_shape != rule.shape:
+        raise ValueError(f"its network does not take inputs of shape {rule.shape}")
+    return network
 
 
 def _check_pafs(pafs: Calibration, network: nn.Module, spec: Spec) -> None:

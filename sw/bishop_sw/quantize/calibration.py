@@ -12,8 +12,9 @@ from torch import Tensor
 from bishop_hw.errors import InputError
 from bishop_hw.progress import Progress
 from bishop_sw.graph.golden import BATCH_VALUES
+from bishop_sw.models.traced.graph import FloatGraph
+from bishop_sw.models.traced.nodes import Conv, Node
 from bishop_sw.quantize.rounding import MAX_TAPS, Covariance
-from bishop_sw.tracing.float_graph import Conv, FloatGraph, Node
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def batches(graph: FloatGraph, x: NDArray[np.uint8], label: str) -> Iterator[NDA
 
 def calibrate(graph: FloatGraph, x: NDArray[np.uint8], covariances: bool = True) -> Statistics:
     peak = dict.fromkeys(graph.nodes, 0.0)
-    mean = {node: torch.zeros(node.shape) for node in graph.nodes}
+    mean = {node: torch.zeros(node.shape, dtype=torch.float32) for node in graph.nodes}
     most_taps = MAX_TAPS if covariances else 0
     narrow = [n for n in graph.nodes if isinstance(n, Conv) and n.weight[0].numel() <= most_taps]
     covariance: dict[Node, Covariance] = {node: Covariance(node) for node in narrow}

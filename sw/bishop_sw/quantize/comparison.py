@@ -9,8 +9,9 @@ from bishop_hw.errors import InputError
 from bishop_sw.graph import nodes
 from bishop_sw.graph.nodes import Graph
 from bishop_sw.models import Model
-from bishop_sw.tracing import FloatGraph, trace
-from bishop_sw.tracing import float_graph as real
+from bishop_sw.models.traced import nodes as real
+from bishop_sw.models.traced.graph import FloatGraph, Observer
+from bishop_sw.tracing import trace
 
 Forced = dict[str, NDArray[np.integer]]
 """By node, as the golden model's `forced` takes them."""
@@ -34,7 +35,7 @@ def _outline(node: real.Node | nodes.Node) -> tuple[object, ...]:
 
 
 def float_decisions(
-    graph: FloatGraph, x: NDArray[np.uint8], watch: real.Observer = lambda node, values: None
+    graph: FloatGraph, x: NDArray[np.uint8], watch: Observer = lambda node, values: None
 ) -> tuple[Forced, Forced]:
     """The spikes of each neuron, and whole scores that rank tokens as the float scores do."""
     spikes: Forced = {}
@@ -42,8 +43,9 @@ def float_decisions(
 
     def observe(node: real.Node, values: Tensor) -> None:
         watch(node, values)
-        if isinstance(node, real.Neuron):
-            spikes[node.name] = values.transpose(0, 1).byte().numpy()
+        if isinstance(node, real.Neuron) and not node.helper:
+            at_each_step = values.expand(graph.steps, *values.shape[1:])
+            spikes[node.name] = at_each_step.transpose(0, 1).byte().numpy()
         if isinstance(node, real.Scores):
             order = values[0].flatten(1).argsort(dim=1, descending=True, stable=True)
             ranks[node.name] = -order.argsort(dim=1).view(-1, 1, *node.shape).numpy()

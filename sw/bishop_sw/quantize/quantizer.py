@@ -17,6 +17,9 @@ from bishop_sw.graph import nodes
 from bishop_sw.graph.check import check
 from bishop_sw.graph.nodes import Affine, Graph, Precision
 from bishop_sw.models import Model
+from bishop_sw.models.traced import nodes as real
+from bishop_sw.models.traced.dynamics import TIE
+from bishop_sw.models.traced.graph import FloatGraph
 from bishop_sw.quantize.calibration import Statistics, calibrate
 from bishop_sw.quantize.rounding import round_weights
 from bishop_sw.quantize.scales import (
@@ -26,7 +29,6 @@ from bishop_sw.quantize.scales import (
     weight_steps,
     zero_bits,
 )
-from bishop_sw.tracing import float_graph as real
 from bishop_sw.tracing import trace
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ SCORE_CEILING = 1.2
 """Of values from 0 to 1, the mean plus 0.9 of the deviation is at most 1.173."""
 
 
+@torch.autocast("cpu", enabled=False)
 def quantize(
     model: Model,
     calibration: NDArray[np.uint8],
@@ -43,7 +46,7 @@ def quantize(
     *,
     draft: bool = False,
     watched: Sequence[str] = (),
-    traced: real.FloatGraph | None = None,
+    traced: FloatGraph | None = None,
 ) -> Graph:
     """The integer graph of `model`. All of `calibration` is run: some tens of samples suffice.
 
@@ -66,7 +69,7 @@ def quantize(
         raise InputError(f"PAFS reads '{absent[0]}', which the model lacks. Robustify it again.")
     statistics = calibrate(traced, calibration, covariances=not draft)
     for node in traced.nodes:
-        if isinstance(node, real.Neuron) and not (draft or statistics.mean[node].any()):
+        if node.name in traced.neurons.values() and not (draft or statistics.mean[node].any()):
             log.warning(
                 "'%s' never fires in calibration. Check the samples and their normalisation.",
                 node.name,
@@ -87,9 +90,7 @@ def quantize(
 
 
 class _Quantizer:
-    def __init__(
-        self, graph: real.FloatGraph, statistics: Statistics, precision: Precision
-    ) -> None:
+    def __init__(self, graph: FloatGraph, statistics: Statistics, precision: Precision) -> None:
         self.graph = graph
         self.statistics = statistics
         self.precision = precision
@@ -142,11 +143,11 @@ class _Quantizer:
     def _neuron(self, node: real.Neuron, common: dict[str, Any]) -> nodes.Neuron:
         dynamics, scale = node.dynamics, self.scales[node.sources[0]]
         threshold = dynamics.threshold / scale
-        margin = min(real.TIE * abs(threshold), 0.25)
+        margin = min(TIE * abs(threshold), 0.25)
         return nodes.Neuron(
             **common,
             # Up, against the leak's floor: a third of 3 units must be 1, or ties would be missed.
-            decay=ceil(dynamics.decay * (1 << self.precision.decay_bits) - real.TIE),
+            decay=ceil(dynamics.decay * (1 << self.precision.decay_bits) - TIE),
             threshold=floor(threshold + margin) + 1
             if dynamics.strict
             else ceil(threshold - margin),

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bishop_sw.tracing.float_graph import Conv
+from bishop_sw.models.traced.nodes import Conv
 
 MAX_TAPS = 1024
 """The cost grows with the square of a channel's inputs; wider layers round to nearest."""
@@ -26,8 +26,8 @@ class Covariance:
         self.node = node
         taps = prod(node.weight.shape[1:])
         self._count = 0
-        self._sum = torch.zeros(node.groups, 1, taps)
-        self._products = torch.zeros(node.groups, taps, taps)
+        self._sum = torch.zeros(node.groups, 1, taps, dtype=torch.float32)
+        self._products = torch.zeros(node.groups, taps, taps, dtype=torch.float32)
         self._random = torch.Generator().manual_seed(0)
 
     def add(self, x: Tensor, share: float) -> None:
@@ -67,7 +67,7 @@ def round_weights(weight: Tensor, limit: int, covariance: Covariance | None) -> 
     groups, taps, _ = spread.shape
     # Only the errors are in float32, so wide weights keep all their bits.
     integers, wanted = (w.reshape(groups, -1, taps).mT.contiguous() for w in (nearest, weight))
-    errors = torch.zeros(wanted.shape)
+    errors = torch.zeros(wanted.shape, dtype=torch.float32)
     for tap in range(taps):
         target = wanted[:, tap] - (spread[:, tap, None, :tap] @ errors[:, :tap])[:, 0]
         integers[:, tap] = target.round().clamp(-limit, limit)

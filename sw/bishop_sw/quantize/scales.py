@@ -13,8 +13,9 @@ from torch import Tensor
 
 from bishop_hw import numbers
 from bishop_sw.graph.nodes import Precision
+from bishop_sw.models.traced import nodes as real
+from bishop_sw.models.traced.graph import FloatGraph
 from bishop_sw.quantize.calibration import Statistics
-from bishop_sw.tracing import float_graph as real
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ Scaling = real.Conv | real.SumPool | real.Attention
 
 
 def choose_scales(
-    graph: real.FloatGraph, statistics: Statistics, precision: Precision
+    graph: FloatGraph, statistics: Statistics, precision: Precision
 ) -> dict[real.Node, float]:
     scales = {node: 1.0 for node in graph.nodes if node.ceiling}
     scored = [node.sources[0] for node in graph.nodes if isinstance(node, real.Uncertainty)]
@@ -74,11 +75,20 @@ def dropped_bits(node: real.Conv, source_scale: float, steps: int, precision: Pr
 
 def _grid(node: real.Node) -> float | None:
     """The number that all of a node's values are multiples of, if it counts spikes or pixels."""
-    if not isinstance(node, Scaling) or not node.sources[0].ceiling or node.bias.any():
+    if node.ceiling:
+        return 1.0
+    if isinstance(node, real.MaxPool):
+        return _grid(node.sources[0])
+    if isinstance(node, real.Add):
+        b = _grid(node.sources[1])
+        a = b and _grid(node.sources[0])
+        return min(a, b) if a and b and (max(a, b) / min(a, b)).is_integer() else None
+    if not isinstance(node, Scaling):
         return None
     sizes = (node.weight if isinstance(node, real.Conv) else node.gain).abs()
     size = float(sizes.max())
-    return size if size and bool(((sizes == size) | (sizes == 0)).all()) else None
+    source = size and ((sizes == size) | (sizes == 0)).all() and _grid(node.sources[0])
+    return size * source if source and not (node.bias / (size * source)).frac().any() else None
 
 
 def weight_steps(weight: Tensor, precision: Precision) -> Tensor:
@@ -93,7 +103,7 @@ def largest_gain(precision: Precision) -> float:
     return ((1 << precision.multiplier_bits) - 1) / (1 << min(precision.shifts))
 
 
-def _streams(graph: real.FloatGraph) -> list[list[real.Node]]:
+def _streams(graph: FloatGraph) -> list[list[real.Node]]:
     stream_of: dict[real.Node, list[real.Node]] = {}
     for node in graph.nodes:
         if not node.ceiling:
@@ -105,7 +115,7 @@ def _streams(graph: real.FloatGraph) -> list[list[real.Node]]:
 
 
 def _scale(
-    graph: real.FloatGraph,
+    graph: FloatGraph,
     stream: list[real.Node],
     known: dict[real.Node, float],
     statistics: Statistics,

@@ -11,9 +11,9 @@ from torch import Tensor
 from bishop_sw.graph import nodes
 from bishop_sw.graph.golden import evaluate
 from bishop_sw.models import Model
+from bishop_sw.models.traced import nodes as real
 from bishop_sw.quantize.calibration import batches
 from bishop_sw.quantize.comparison import float_decisions, trace_like
-from bishop_sw.tracing import float_graph as real
 
 
 @dataclass(frozen=True, kw_only=True)

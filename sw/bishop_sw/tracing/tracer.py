@@ -1,305 +1,264 @@
-"""Runs a network once and records its torch calls as a float graph.
+"""Records a network's torch calls as a float graph.
 
 Unlike symbolic tracing, a real run follows Python's loops and shape tests, and sees the weights
 that a layer really uses. Neuron modules are the only leaves.
 """
 
-import inspect
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from bishop_hw.errors import BishopError, InputError
-from bishop_sw.graph.nodes import Shape
-from bishop_sw.models import Model
-from bishop_sw.models.activity import clear_state, is_neuron
+from bishop_sw.models.activity import evaluating, is_neuron, run_afresh
+from bishop_sw.models.traced import nodes
+from bishop_sw.models.traced.graph import FloatGraph
 from bishop_sw.tracing import calls
-from bishop_sw.tracing.arithmetic import multiply
-from bishop_sw.tracing.builder import Builder, UnsupportedError
-from bishop_sw.tracing.float_graph import FloatGraph, Input, Node
-from bishop_sw.tracing.neurons import read_neuron
-from bishop_sw.tracing.values import Value, as_view, constant
-from bishop_sw.tracing.views import SAMPLES, View, frame_index
+from bishop_sw.tracing.builder import Builder, UnsupportedError, only_scales
+from bishop_sw.tracing.faults import Fault, calling_line, our_fault, refusal
+from bishop_sw.tracing.firing import Call, Populations
+from bishop_sw.tracing.logits import logits_node
+from bishop_sw.tracing.neurons import is_opaque, membranes_of, read_neuron
+from bishop_sw.tracing.values import Value, as_view
+from bishop_sw.tracing.views import View
+from bishop_sw.tracing.watcher import Function, Watcher
 
-SPIKE_TOLERANCE = 0.005
-"""The share of a layer's spikes that float rounding may flip between the network and its graph."""
-LOGIT_TOLERANCE = 1e-3
-SCORE_TOLERANCE = 1e-3
+log = logging.getLogger(__name__)
+
+_READS = "reads values into Python, where they cannot be traced"
+_RANDOM = (
+    "draws random numbers, and the hardware has no source of them. Draw the spikes beforehand, "
+    "and give them as frames of events"
+)
 
 
-def trace(model: Model, x: NDArray[np.uint8]) -> FloatGraph:
-    """The graph of `model`, checked against the network itself on the first two samples of `x`."""
-    shape = model.preprocessing.shape
-    if x.dtype != np.uint8 or x.shape[1:] != shape or not len(x):
-        raise InputError(
-            f"The samples are {x.dtype} of shape {x.shape}. "
-            f"Give one or more uint8 samples of shape {shape}."
-        )
-    model.pruning.require_compilable()
-    x = x[np.arange(SAMPLES) % len(x)]
-    like = next(model.network.parameters(), torch.zeros(()))
-    batch = model.preprocessing.normalise(x).to(like.device, like.dtype)
-    tracer = _Tracer(model, batch)
-    with _evaluating(model.network), tracer.watching(model.network):
+class Traced(NamedTuple):
+    """What is known of a tensor that depends on the input."""
+
+    value: Value | None
+    """After a fault it is a stand-in, if there can be one, so that later faults show too."""
+    faults: frozenset[Fault] = frozenset()
+
+
+class Tracer(Watcher):
+    """A fault counts only if the logits depend on it, so a network may compute what it likes."""
+
+    def __init__(self, network: nn.Module, graph: Builder) -> None:
+        super().__init__(network)
+        self.graph = graph
+        self.neuron_calls: list[Call | None] = []
+        self._populations = Populations(graph)
+        self._known = WeakIdKeyDictionary()
+        self._faults: dict[Fault, bool] = {}
+        """In order, and whether each counts even if no tensor carries it to the logits."""
+        self._reads_in_hook: list[Fault] | None = None
+        self._neurons: dict[str, nodes.Node] = {}
+        self._decisions: dict[nodes.Node, dict[int, Tensor]] = {}
+
+    def trace(self, batch: Tensor, view: View) -> tuple[FloatGraph, Tensor]:
+        """The graph, and the network's own logits."""
+        given = self.fitted(batch)
+        self._known[given] = Traced(view)
         try:
-            logits = model.network(batch)
-        except BishopError:
+            results = self.run(given)
+        except (BishopError, MemoryError, torch.OutOfMemoryError):
             raise
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise InputError(
-                f"{tracer.place()} fails on a batch of shape {tuple(batch.shape)}: {error} "
-                "Check the preprocessing's channels and size."
-            ) from error
-    graph = tracer.finish(logits)
-    _compare(graph, x, tracer.spikes, tracer.scores, logits)
-    return graph
-
-
-@contextmanager
-def _evaluating(network: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in network.modules()}
-    clear_state(network.eval())
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        clear_state(network)
-        for module, training in modes.items():
-            module.training = training
-
-
-@dataclass
-class _Loop:
-    """The calls so far of a neuron that takes one step at a time."""
-
-    first: View
-    steps: int = 0
-    place: str = ""
-
-
-class _Tracer(TorchFunctionMode):
-    """Knows each tensor that depends on the input as a `Value`, or as the error that it would be.
-
-    An error is raised only if the logits depend on it, so a network may compute what else it likes.
-    """
-
-    def __init__(self, model: Model, batch: Tensor) -> None:
-        super().__init__()
-        preprocessing = model.preprocessing
-        still, shape = preprocessing.still, preprocessing.shape
-        source = Input(name="input", shape=Shape(*shape[-3:]), sources=(), still=still)
-        self.graph = Builder(source, None if still else shape[0])
-        self.graph.name = "input.normalise"
-        mean, std = (torch.tensor(each, dtype=torch.float64) for each in preprocessing.as_pixels())
-        counts = preprocessing.kind == "events"
-        node = source if counts else self.graph.scale(source, 1 / (255 * std), -mean / std)
-        frames = torch.arange(SAMPLES * (self.graph.steps or 1), dtype=torch.int32)
-        index = frame_index(frames if still else frames.view(-1, SAMPLES).T, node)
-        index = index.reshape(batch.shape)
-
-        self.values = WeakIdKeyDictionary()
-        self.values[batch] = View(node, index)
-        self.spikes: dict[Node, dict[int, Tensor]] = defaultdict(dict)
-        """What the network's own neurons gave at each step; -1 where it computed nothing."""
-        self.scores: dict[Node, Tensor] = {}
-        """What the network's own selectors ranked tokens by."""
-        self._neurons: dict[str, Node] = {}
-        self._loops: dict[nn.Module, _Loop] = {}
-        self._stack: list[tuple[str, nn.Module]] = []
-        self._open_neurons = 0
-
-    @contextmanager
-    def watching(self, network: nn.Module) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for path, module in network.named_modules():
-                if isinstance(module, torch.jit.ScriptModule):
-                    raise InputError(
-                        f"'{path}' is TorchScript, which cannot be traced. Give the plain module."
-                    )
-                hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, path)))
-                hooks.enter_context(module.register_forward_hook(self._leave, with_kwargs=True))
-            with self:
-                yield
-
-    def place(self) -> str:
-        path, module = self._stack[-1] if self._stack else ("", None)
-        kind = type(module).__name__
-        return f"'{path}' ({kind})" if path else f"The network ({kind})"
-
-    def finish(self, logits: object) -> FloatGraph:
-        value = self.values.get(logits) if isinstance(logits, Tensor) else None
-        if isinstance(value, InputError):
-            raise value
+        except Exception as error:
+            raise self._failure(batch, error) from error
+        results = [result for result in results if result in self._known]
+        if sum(result.ndim > 1 for result in results) > 1:
+            log.warning("The network returns several tensors. The first is taken for the logits.")
+        logits = results[0] if results else torch.empty(0)
+        value, faults = self._known.get(logits, Traced(None))
+        if found := [fault for fault, counts in self._faults.items() if counts or fault in faults]:
+            raise refusal(found)
         if value is None:
             raise InputError(
-                f"The network returns a {type(logits).__name__} that torch's operations did not "
-                "compute from the input. Return one tensor of batch x classes."
+                "The network returns no tensor that torch's operations computed from the input. "
+                "Return logits, as batch x classes."
             )
-        place = "The network's result"
+        self._populations.require_all_steps()
+        self.graph.name = "logits"
         try:
-            view = as_view(self.graph, value)
-            for loop in self._loops.values():
-                place = loop.place
-                self.graph.agree_on_steps(loop.steps)
+            node, logits = logits_node(self.graph, as_view(self.graph, value), logits.cpu())
         except UnsupportedError as error:
-            raise InputError(f"{place} {error}. See docs/own-model.md.") from None
-        classes = view.node.shape.channels
-        expected = torch.arange(SAMPLES * classes, dtype=torch.int32).view(SAMPLES, classes)
-        timed = view.timed and self.graph.steps != 1
-        if timed or view.node.shape[1:] != (1, 1) or not torch.equal(view.index, expected):
-            raise InputError(
-                f"The network's result, of shape {tuple(view.index.shape)}, is not batch x classes "
-                "taken over all steps and tokens. End with a mean or sum over both."
-            )
-        return self.graph.finish(view.node, self._neurons)
+            raise InputError(f"The network's result {error}. See docs/own-model.md.") from None
+        return self.graph.finish(node, self._neurons), logits
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        result = func(*args, **kwargs)
-        if self._open_neurons:
-            return result
-        traced = [self.values[x] for x in calls.leaves((args, kwargs), Tensor) if x in self.values]
+    def decisions(self) -> dict[nodes.Node, Tensor]:
+        """The network's own spikes, levels and scores of tokens; NaN where it computed none."""
+        found = {}
+        for node, seen in self._decisions.items():
+            steps = range((self.graph.steps or 1) if node.timed else 1)
+            unseen = torch.full_like(next(iter(seen.values())), torch.nan)
+            found[node] = torch.stack([seen.get(t, unseen) for t in steps]).view(
+                len(steps), -1, *node.shape
+            )
+        for part, (whole, channels) in self.graph.picked.items():
+            if whole in found:
+                found[part] = found[whole][:, :, channels]
+        return found
+
+    def on_call(self, func: Function, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         name = calls.name_of(func)
-        if not traced or name in calls.SHAPE_ONLY:
-            return result
-        if name in calls.READS_VALUES:
-            raise self._refusal(name, "reads values into Python, where they cannot be traced")
-        outputs = calls.leaves(args[0] if name == "setitem" else result, Tensor)
-        if not outputs:
-            return result
-        outcome: Any = next((value for value in traced if isinstance(value, InputError)), None)
-        if outcome is None:
-            self.graph.name = self._node_name(name)
-            args, kwargs = calls.mapped((args, kwargs), Tensor, lambda x: self.values.get(x, x))
-            try:
-                outcome = calls.apply(self.graph, func, args, kwargs, result)
-            except UnsupportedError as error:
-                outcome = self._refusal(name, str(error))
-            if name in ("uncertainty", "linear_score") and isinstance(outcome, View):
-                self.scores[outcome.node] = result.cpu()[None]
-        for position, tensor in enumerate(outputs if outcome is not None else ()):
-            self.values[tensor] = outcome[position] if isinstance(outcome, list) else outcome
+        given = calls.leaves((args, kwargs), Tensor)
+        operands = [self._known[x] for x in given if x in self._known]
+        if name in calls.RANDOM:
+            self._note(calls.leaves(result, Tensor), Traced(None, self._fault(name, _RANDOM)))
+        elif not operands or name in calls.SHAPE_ONLY:
+            return
+        elif name in calls.READS_VALUES and self._reads_in_hook is not None:
+            self._reads_in_hook += self._fault(name, _READS)
+        elif name in calls.READS_VALUES | calls.BRANCHES:
+            self._faults |= dict.fromkeys(self._fault(name, _READS), True)
+        elif outputs := calls.leaves(args[0] if name == "setitem" else result, Tensor):
+            self._record(name, operands, outputs, partial(self._apply, func, args, kwargs, result))
+
+    def on_hook(self, hook: Function, *args: Any, **kwargs: Any) -> Any:
+        """A hook that only watches may read what it likes."""
+        outer, self._reads_in_hook = self._reads_in_hook, []
+        watched = calls.leaves(args[1:], Tensor)
+        before = [self._known.get(x) for x in watched]
+        result = hook(*args, **kwargs)
+        changed = any(self._known.get(x) != old for x, old in zip(watched, before, strict=True))
+        if changed or any(all(x is not y for y in watched) for x in calls.leaves(result, Tensor)):
+            self._faults |= dict.fromkeys(self._reads_in_hook, True)
+        self._reads_in_hook = outer
         return result
+
+    def on_neuron(self, module: nn.Module, forward: Function, *args: Any, **kwargs: Any) -> Any:
+        x, *state = calls.leaves((args, kwargs), Tensor)
+        self.neuron_calls.append(None)
+        if (operand := self._known.get(x)) is None:
+            return forward(*args, **kwargs)
+        layer, faults = self._attempt("the neuron", partial(read_neuron, module, x, state))
+        result = forward(*args, **kwargs)
+        spikes, *others = calls.leaves(result, Tensor)
+        path, call = self.stack[-1][0], None
+        self.graph.name = path
+        if layer and operand.value:
+            add = partial(self._populations.call, module, self.place(), layer, operand.value)
+            call, faults = self._attempt("the neuron", add)
+        faults |= operand.faults
+        membranes = membranes_of(module, others)
+        if call is None:
+            self._note([spikes], Traced(self._stand_in(operand.value, spikes, fires=True), faults))
+            self._note([*others, *membranes], Traced(None, faults))
+            return result
+        self.neuron_calls[-1] = call
+        self._neurons[path] = call.spikes.node
+        self._witness(call.spikes, spikes != 0)
+        self._record("the neuron", [operand], [spikes], call.output)
+        self._note(others, Traced(None, faults | self._fault("its current", "is read")))
+        for membrane in membranes:
+            self._record(
+                "the membrane", [operand], [membrane], partial(call.membrane, membrane.ndim)
+            )
+        return result
+
+    def _forward(self, path: str, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        result = super()._forward(path, module, *args, **kwargs)
+        if is_neuron(module) and not is_opaque(module) and result in self._known:
+            view = self._known[result].value
+            self._neurons |= {path: _unscaled(view.node)} if isinstance(view, View) else {}
+        return result
+
+    def _apply(self, func: Function, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
+        name = calls.name_of(func)
+        self.graph.name = self._node_name(name)
+        args, kwargs = calls.mapped(
+            (args, kwargs), Tensor, lambda x: self._known[x].value if x in self._known else x
+        )
+        outcome = calls.apply(self.graph, func, args, kwargs, result)
+        if isinstance(outcome, View) and isinstance(result, Tensor):
+            node = outcome.node
+            if name in ("uncertainty", "linear_score"):
+                self._witness(outcome, result)
+            elif isinstance(steps := _unscaled(node), nodes.Staircase) and name in calls.DECIDES:
+                offset = float(node.bias[0]) if only_scales(node) else 0.0
+                self._witness(outcome.through(steps), result.float() - offset)
+        return outcome
+
+    def _record(
+        self, name: str, operands: list[Traced], outputs: list[Tensor], apply: Callable[[], Any]
+    ) -> None:
+        faults = frozenset[Fault]().union(*(operand.faults for operand in operands))
+        values = [operand.value for operand in operands]
+        if all(values) or not calls.is_known(name):
+            outcome, own = self._attempt(name, apply if all(values) else calls.refuse)
+            if outcome is None and not own:
+                return  # a constant, such as `mask.to(x)`
+            if own and len(values) == 1:
+                outcome = self._stand_in(values[0], outputs[0])
+            faults |= own
+        else:  # a residual connection brings back what was lost
+            sound = (x for x in values if isinstance(x, View) and x.index.shape == outputs[0].shape)
+            outcome = next(sound, None) if name in ("add", "iadd") else None
+        outcomes = outcome if isinstance(outcome, list) else [outcome]
+        for tensor, value in zip(outputs, outcomes, strict=False):
+            self._known[tensor] = Traced(value, faults)
+        if rest := outputs[len(outcomes) :]:
+            positions = faults or self._fault(name, "gives positions, which the hardware lacks")
+            self._note(rest, Traced(None, positions))
+
+    def _attempt(self, operation: str, work: Callable[[], Any]) -> tuple[Any, frozenset[Fault]]:
+        try:
+            return work(), frozenset()
+        except UnsupportedError as error:
+            return None, self._fault(operation, str(error))
+        except (BishopError, MemoryError):
+            raise
+        except Exception as error:
+            log.debug("The tracer failed.", exc_info=True)
+            return None, self._fault(operation, our_fault(error))
+
+    def _fault(self, operation: str, cause: str) -> frozenset[Fault]:
+        fault = Fault(self.place(), calling_line(), f"{operation} {cause}")
+        self._faults.setdefault(fault, False)
+        return frozenset([fault])
+
+    def _note(self, tensors: list[Tensor], traced: Traced) -> None:
+        for tensor in tensors:
+            self._known[tensor] = traced
+
+    def _stand_in(self, x: Value | None, result: Tensor, fires: bool = False) -> View | None:
+        """As if the operation worked element by element."""
+        if not isinstance(x, View) or x.index.shape != result.shape:
+            return None
+        unknown = self.graph.make(nodes.Compound, x.node)
+        return x.through(self.graph.nonzero(unknown) if fires else unknown)
+
+    def _witness(self, view: View, values: Tensor) -> None:
+        seen, steps = self._decisions.setdefault(view.node, {}), view.index // view.step_size
+        first, count = int(steps.min()), int(steps.max() - steps.min()) + 1
+        unseen = torch.full((view.step_size,), torch.nan, dtype=torch.float32)
+        block = torch.stack([seen.get(first + step, unseen) for step in range(count)])
+        block.view(-1)[view.index - first * view.step_size] = values.cpu().float()
+        seen.update(enumerate(block, first))
 
     def _node_name(self, operation: str) -> str:
         """A layer's path; or in a module that has layers, its path and the operation."""
-        path, module = self._stack[-1]
+        path, module = self.stack[-1]
         is_layer = path and all(name == "parametrizations" for name, _ in module.named_children())
         return path if is_layer else f"{path}.{operation}".lstrip(".")
 
-    def _refusal(self, operation: str, cause: str) -> InputError:
-        line = ""
-        frame = inspect.currentframe()
-        libraries = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
-        while frame and frame.f_code.co_filename.startswith(libraries):
-            frame = frame.f_back
-        if frame:
-            line = f", at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
-        return InputError(
-            f"{self.place()}{line}: {operation} {cause}. See docs/own-model.md for what compiles."
-        )
-
-    def _enter(self, path: str, module: nn.Module, args: object) -> None:
-        self._stack.append((path, module))
-        self._open_neurons += is_neuron(module)
-
-    def _leave(self, module: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
-        if is_neuron(module):
-            spikes, *state = calls.leaves(result, Tensor)
-            value = self.values.get(calls.leaves((args, kwargs), Tensor)[0])
-            if isinstance(value, Value):
-                try:
-                    value = self._neuron(module, value, spikes)
-                except UnsupportedError as error:
-                    value = self._refusal("the neuron", str(error))
-            if value is not None:
-                self.values[spikes] = value
-                for membrane in state:
-                    self.values[membrane] = self._refusal(
-                        "the membrane", "is read; only spikes can be"
-                    )
-            self._open_neurons -= 1
-        self._stack.pop()
-
-    def _neuron(self, module: nn.Module, value: Value, spikes: Tensor) -> Value:
-        layer, path = read_neuron(module), self._stack[-1][0]
-        self.graph.name = path
-        x = as_view(self.graph, multiply(self.graph, value, layer.input_gain))
-        if x.averaged:
-            raise UnsupportedError("follows the mean over time, where only linear layers can")
-        if layer.single_step:
-            loop = self._loops.setdefault(module, _Loop(x, place=self.place()))
-            first, steps = loop.first, [loop.steps]
-            loop.steps += 1
-        else:
-            steps = list(range(layer.merged_steps or len(x.index)))
-            self.graph.agree_on_steps(len(steps))
-            first = x.moved(x.index.reshape(len(steps), -1)[0])
-        start = first.index.reshape(1, -1)
-        index = start + x.step_size * torch.tensor(steps, dtype=torch.int32)[:, None]
-        expected = index if x.timed else start.expand_as(index)
-        in_order = start.max() < x.step_size and torch.equal(x.index.flatten(), expected.flatten())
-        if first.node is not x.node or not in_order:
-            raise UnsupportedError(
-                "does not get the steps of one tensor in order, so its membranes mix samples, "
-                "tokens or layers"
+    def _failure(self, batch: Tensor, error: Exception) -> InputError:
+        """Blames the network only if it fails without the tracer too."""
+        try:
+            with evaluating(self.network):
+                run_afresh(self.network, batch)
+        except Exception:
+            return InputError(
+                f"{self.place()} fails on a batch of shape {tuple(batch.shape)}, with "
+                f"{type(error).__name__}: {str(error).rstrip('.')}. Check the preprocessing's "
+                "channels and size."
             )
-        node = self._neurons[path] = self.graph.neuron(x.node, layer.dynamics)
-        fired = (spikes.cpu() != 0).reshape(len(steps), -1).to(torch.int8)
-        for step, values in zip(steps, fired, strict=True):
-            unseen = torch.full((x.step_size,), -1, dtype=torch.int8)
-            self.spikes[node].setdefault(step, unseen)[start[0]] = values
-        return multiply(
-            self.graph, View(node, index.view(x.index.shape)), constant(layer.output_gain)
-        )
+        return InputError(f"{self.place()} {our_fault(error)}.")
 
 
-def _compare(
-    graph: FloatGraph,
-    x: NDArray[np.uint8],
-    spikes: dict[Node, dict[int, Tensor]],
-    scores: dict[Node, Tensor],
-    logits: Tensor,
-) -> None:
-    """Each layer gets the network's own spikes and scores, so that no near tie can grow."""
-    remedy = "Look for in-place changes to a shared tensor, hooks, or state kept between calls."
-
-    def observe(node: Node, ours: Tensor) -> Tensor | None:
-        if node in scores:
-            peak = max(float(scores[node].abs().max()), 1)
-            if not (ours - scores[node]).abs().max() <= SCORE_TOLERANCE * peak:
-                raise InputError(
-                    f"The traced scores differ from the network's at '{node.name}'. {remedy}"
-                )
-            return scores[node]
-        if node not in spikes:
-            return None
-        theirs = torch.stack(list(spikes[node].values())).view(ours.shape).to(ours)
-        theirs = torch.where(theirs < 0, ours, theirs)
-        flipped = int((theirs != ours).sum())
-        if flipped > max(1, SPIKE_TOLERANCE * ours.numel()):
-            raise InputError(
-                f"The traced graph differs from the network at '{node.name}', in {flipped} of "
-                f"{ours.numel()} spikes. {remedy}"
-            )
-        return theirs
-
-    ours, theirs = graph.run(torch.tensor(x, dtype=torch.float32), observe), logits.cpu().float()
-    error = float((ours - theirs).abs().max())
-    if not error <= LOGIT_TOLERANCE * max(float(theirs.abs().max()), 1e-3):
-        raise InputError(
-            f"The traced graph's logits differ from the network's by {error:.3g}. {remedy}"
-        )
+def _unscaled(node: nodes.Node) -> nodes.Node:
+    return node.sources[0] if only_scales(node) else node

@@ -1,38 +1,31 @@
 """What a traced tensor can be, and the table of the torch functions that take one."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from bishop_sw.graph.nodes import Pair
 from bishop_sw.tracing.builder import Builder, UnsupportedError
-from bishop_sw.tracing.views import (
-    View,
-)
+from bishop_sw.tracing.views import View
 
 Sizes = int | Sequence[int]
 
 
-@dataclass(frozen=True)
-class Product:
-    """`gain * left @ right` of spikes: the first half of attention."""
+class Pending(ABC):
+    """A result that the next operation may complete, and so is no node yet."""
 
-    left: View
-    right: View
-    gain: float
+    @abstractmethod
+    def as_view(self, graph: Builder) -> View: ...
 
-
-@dataclass(frozen=True)
-class RunningSum:
-    """The first `steps` steps of `first`'s node, added up in a loop."""
-
-    first: View
-    steps: int
+    def scaled(self, graph: Builder, gain: Tensor, offset: Tensor) -> "Pending | None":
+        """`gain * self + offset`, if that can stay pending."""
+        return None
 
 
-Value = View | Product | RunningSum
+Value = View | Pending
 Operand = Value | Tensor | float
 Handler = TypeVar("Handler", bound=Callable[..., Value])
 
@@ -49,11 +42,8 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
 
 
 def as_view(graph: Builder, x: Operand) -> View:
-    if isinstance(x, RunningSum):
-        graph.agree_on_steps(x.steps)
-        return View(graph.scale(x.first.node, x.steps), x.first.index, averaged=True)
-    if isinstance(x, Product):
-        raise UnsupportedError("takes a product of spikes that is not part of Q K^T V")
+    if isinstance(x, Pending):
+        return x.as_view(graph)
     if not isinstance(x, View):
         raise UnsupportedError("takes a constant where the graph needs activations")
     if x.index.numel() == 0 or x.index.min() < 0:
@@ -64,7 +54,12 @@ def as_view(graph: Builder, x: Operand) -> View:
 def constant(x: Operand) -> Tensor:
     if isinstance(x, Value):
         raise UnsupportedError("takes activations where the graph needs a constant")
-    values = torch.as_tensor(x, dtype=torch.float64, device="cpu").detach().clone()
+    values = torch.as_tensor(x, dtype=torch.float64, device="cpu").detach().to_dense().clone()
     if not values.isfinite().all():
         raise UnsupportedError("has NaN or infinite parameters")
     return values
+
+
+def pair(sizes: Sizes) -> Pair:
+    values = (sizes,) if isinstance(sizes, int) else sizes
+    return int(values[0]), int(values[-1])

@@ -12,11 +12,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bishop_sw.models.traced.nodes import Node
 from bishop_sw.tracing.builder import UnsupportedError
-from bishop_sw.tracing.float_graph import Node
 
 SAMPLES = 2
 """Traced together, so that an operation that mixes samples shows."""
+
+DECLARE_IT = (
+    "If this is a neuron of your own, make it a module, and say which neuron it is with "
+    "bishop.declare_neuron(ItsClass, bishop.LIF(...))"
+)
 
 
 class Extent(NamedTuple):
@@ -42,7 +47,7 @@ class View:
 
     @property
     def is_spikes(self) -> bool:
-        return self.timed and self.node.ceiling == 1
+        return not self.averaged and self.node.ceiling == 1
 
     @property
     def frame_size(self) -> int:
@@ -58,6 +63,23 @@ class View:
         channels, height, width = self.node.shape
         return self.index // (height * width) % channels
 
+    @property
+    def token(self) -> Tensor:
+        return self.index % prod(self.node.shape[1:])
+
+    @property
+    def frame(self) -> Tensor:
+        """Counts the samples of each step in turn."""
+        return self.index // self.frame_size
+
+    def steps(self) -> Tensor:
+        """The step of each element. One that does not change is repeated for each step in turn."""
+        if self.timed:
+            return self.index // self.step_size
+        ordered, order = self.index.flatten().sort(stable=True)
+        ranks = torch.arange(len(order)) - torch.searchsorted(ordered, ordered)
+        return torch.empty_like(ranks).scatter_(0, order, ranks).view(self.index.shape).int()
+
     def moved(self, index: Tensor) -> "View":
         return View(self.node, index, self.averaged)
 
@@ -65,15 +87,10 @@ class View:
         """The view of `node`, which is computed from this one."""
         return View(node, self.index if index is None else index, self.averaged)
 
-    def within(self, node: Node, shift: int) -> "View":
-        """The same elements in `node`, which holds them `shift` channels further on."""
-        frame, rest = self.index // self.frame_size, self.index % self.frame_size
-        return self.through(node, frame * prod(node.shape) + rest + shift * prod(node.shape[1:]))
-
     def whole_frames(self) -> Tensor:
         """The number of each frame, given that the last three axes are one whole frame."""
-        frames = self.index[..., 0, 0, 0] // self.frame_size
-        if not torch.equal(self.index, frame_index(frames, self.node)):
+        frames = self.index[..., 0, 0, 0] // self.frame_size if self.index.ndim > 2 else None
+        if frames is None or not torch.equal(self.index, frame_index(frames, self.node)):
             raise UnsupportedError(
                 "takes a tensor that is not whole maps of channels x height x width"
             )
@@ -136,6 +153,16 @@ def collapsed(view: View, index: Tensor, node: Node, group: int = 1) -> Tensor:
     return index.int()
 
 
+def mismatch(a: View, b: View) -> UnsupportedError:
+    """Of two views that do not line up."""
+    if a.timed and b.timed and not torch.equal(a.steps().unique(), b.steps().unique()):
+        return UnsupportedError(
+            "combines different steps, as a recurrent connection or a neuron written by hand "
+            f"does. The hardware runs each layer over all steps before the next. {DECLARE_IT}"
+        )
+    return UnsupportedError("combines different steps, samples, channels or tokens")
+
+
 def aligned(a: View, b: View) -> tuple[Tensor, bool]:
     """The index of an elementwise result of two views of one shape, and whether it is averaged."""
     if (a.averaged and b.timed) or (b.averaged and a.timed):
@@ -144,17 +171,26 @@ def aligned(a: View, b: View) -> tuple[Tensor, bool]:
     index, other = torch.broadcast_tensors(first.index, second.index)
     expected = index % first.step_size if first.timed != second.timed else index
     if a.node.shape != b.node.shape or not torch.equal(expected, other):
-        raise UnsupportedError("combines different steps, samples, channels or tokens")
+        raise mismatch(a, b)
     return index, a.averaged or b.averaged
 
 
-def channel_values(view: View, constant: Tensor) -> Tensor:
-    """The value of a broadcast `constant` in each channel of the view's node."""
-    if constant.numel() == 1:
-        return constant.reshape(())
-    channel, constant = torch.broadcast_tensors(view.channel.long(), constant)
-    values = constant.new_ones(view.node.shape.channels)
-    values[channel] = constant
-    if not torch.equal(values[channel], constant):
-        raise UnsupportedError("has a constant that varies with the token, step or sample")
+def by_channel(view: View, constant: Tensor) -> Tensor | None:
+    """The value of a broadcast `constant` in each channel of the view's node, if it has one."""
+    if constant.min() == constant.max():
+        return constant.min()
+    return tabulated(view.channel, constant, view.node.shape.channels)
+
+
+def channel_values(view: View, constant: Tensor, what: str = "constant") -> Tensor:
+    if (values := by_channel(view, constant)) is None:
+        raise UnsupportedError(f"has a {what} that varies with the token, step or sample")
     return values
+
+
+def tabulated(keys: Tensor, values: Tensor, size: int, default: float = 1.0) -> Tensor | None:
+    """The table in which each of `keys` has its value, unless one has two."""
+    keys, values = torch.broadcast_tensors(keys.long(), values)
+    table = values.new_full((size,), default)
+    table[keys] = values
+    return table if torch.equal(table[keys], values) else None

@@ -3,18 +3,19 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bishop_hw.errors import InputError
 from bishop_hw.progress import Progress
 from bishop_sw.data import open_dataset
 from bishop_sw.data.score import Score, require_labels
 from bishop_sw.models import Model
 from bishop_sw.models.activity import evaluating, run_afresh, watch_spikes
+from bishop_sw.models.outputs import logits_from
 
 _VALUES_PER_BATCH = 1 << 15  # small batches stay in a CPU's cache
 
@@ -58,11 +59,4 @@ def evaluate(
 
 def logits_of(model: Model, x: NDArray[np.uint8]) -> Tensor:
     """Batch x classes, from cleared membranes. A network that cannot give that is refused."""
-    logits = run_afresh(model.module, model.preprocessing.normalise(x))
-    if not isinstance(logits, Tensor) or logits.shape[:-1] != (len(x),):
-        found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise InputError(
-            f"The network returns {found} for a batch of {len(x)}. Return one tensor of batch x "
-            "classes, as a mean or sum over the steps."
-        )
-    return logits
+    return logits_from(partial(run_afresh, model.module), model.preprocessing.normalise(x))

@@ -16,6 +16,7 @@ from bishop_hw.errors import InputError
 from bishop_hw.progress import Progress
 from bishop_sw.models import Model
 from bishop_sw.models.activity import clear_state
+from bishop_sw.models.outputs import logits_from
 from bishop_sw.training.augment import Inputs
 from bishop_sw.training.batches import Batches
 from bishop_sw.training.checkpoint import Checkpoint
@@ -142,7 +143,7 @@ def _validate(network: nn.Module, batches: Batches, inputs: Inputs, team: Team) 
     correct = torch.zeros((), dtype=torch.int64, device=team.device)
     with torch.no_grad():
         for x, labels in batches.validation():
-            correct += (network(inputs.normalised(x)).argmax(1) == labels).sum()
+            correct += (logits_from(network, inputs.normalised(x)).argmax(1) == labels).sum()
     return int(team.total(correct)) / len(batches.held_out)
 
 

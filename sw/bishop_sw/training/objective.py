@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from bishop_hw.errors import InputError
 from bishop_sw.models.activity import watch_spikes
+from bishop_sw.models.outputs import logits_from
 from bishop_sw.training.bsa import BundleMeter
 from bishop_sw.training.recipe import Recipe
 
@@ -52,7 +53,7 @@ class Objective(nn.Module):
 
     def _logits(self, x: Tensor) -> Tensor:
         try:
-            return self.network(x)
+            return logits_from(self.network, x)
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise

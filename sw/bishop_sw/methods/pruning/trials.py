@@ -18,6 +18,7 @@ from bishop_sw.models.attention import by_head
 from bishop_sw.models.classifier import Classifier
 from bishop_sw.models.copies import copy_of
 from bishop_sw.models.ecp import ECP
+from bishop_sw.models.outputs import logits_from
 from bishop_sw.models.pruned import attention_layers, attention_sizes, install, last_blocks
 from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.uncert import Tokens, TokenSelector
@@ -89,7 +90,7 @@ class Trials:
         return counts.cpu().numpy()
 
     def _whole(self, samples: Tensor) -> Tensor:
-        return run_afresh(self.network, self._normalise(samples))
+        return logits_from(partial(run_afresh, self.network), self._normalise(samples))
 
     def _hold_early_stages(self, network: Classifier) -> None:
         blocks = last_blocks(network).values()

@@ -1,70 +1,14 @@
 """Networks as their owners write them: what compiles equals the source, and the rest is named."""
 
-import numpy as np
 import pytest
 import torch
-from torch import nn
 from torch.nn import functional as F
 
 from bishop_hw.errors import InputError
-from bishop_sw.data import Preprocessing
-from bishop_sw.graph.golden import evaluate
-from bishop_sw.graph.nodes import Precision
-from bishop_sw.models import LIF, MeanSteps, Model, RepeatSteps
+from bishop_sw.models import LIF, Model
 from bishop_sw.quantize import quantize
 from bishop_sw.tracing import trace
-
-T = 3
-FINE = Precision(
-    weight_bits=20,
-    stream_bits=24,
-    membrane_bits=26,
-    bias_bits=26,
-    multiplier_bits=24,
-    shifts=(4, 10, 16, 22, 28, 34),
-)
-PIXELS = np.random.default_rng(0).integers(0, 256, (3, 2, 6, 4), np.uint8)
-IMAGES = Preprocessing(kind="image", channels=2, height=6, width=4, mean=(0.4,), std=(0.25,))
-
-
-class Around(nn.Module):
-    """A stem of 8 x 6 x 4, the `body` under test, and a head over whatever that leaves."""
-
-    def __init__(self, body):
-        super().__init__()
-        torch.manual_seed(0)
-        self.body = body
-        self.steps, self.mean = RepeatSteps(T), MeanSteps(T)
-        self.stem = nn.Conv2d(2, 8, 3, padding=1)
-        self.a, self.b, self.c = (LIF(T, threshold=threshold) for threshold in (0.125, 0.25, 0.375))
-        self.out = LIF(T, threshold=0.3)
-        self.linear = nn.Linear(8, 8)
-        self.pointwise = nn.Conv1d(8, 8, 1)
-        self.dilated = nn.Conv2d(8, 6, (3, 1), padding="same", dilation=2, groups=2)
-        self.mirrored = nn.Conv2d(8, 8, 3, padding=1, padding_mode="reflect")
-        self.normed = nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 3, 2, 1))
-        self.fused = nn.Conv2d(8, 24, 1)
-        self.bn = nn.BatchNorm2d(8)
-        self.bn1d = nn.BatchNorm1d(8)
-        self.unused_norm = nn.LayerNorm(4)
-        self.act = nn.GELU()
-        self.position = nn.Parameter(torch.randn(8, 6, 4))
-        for norm in (self.bn, self.bn1d):
-            norm.weight.data.normal_()
-            norm.running_mean.normal_(0, 0.2)
-        self.head = torch.randn(5, 8 * 6 * 4)
-
-    def forward(self, x):
-        features = self.mean(self.body(self, self.stem(self.steps(x)))).flatten(1)
-        return F.linear(features, self.head[:, : features.shape[1]])
-
-
-def tokens(x):
-    return x.flatten(2).transpose(1, 2)
-
-
-def heads(x):
-    return tokens(x).reshape(len(x), -1, 2, 4).permute(0, 2, 1, 3)
+from own_networks import IMAGES, PIXELS, Around, T, assert_same_logits, heads, tokens
 
 
 def in_place(m, x):
@@ -129,15 +73,6 @@ EXPRESSIBLE = {
 }
 
 
-def assert_same_logits(model, x=PIXELS):
-    graph = quantize(model, x, FINE)
-    with torch.no_grad():
-        wanted = model.network.eval()(model.preprocessing.normalise(x)).numpy()
-    assert np.ptp(wanted, axis=0).min() > 0
-    got = evaluate(graph, x).logits * graph.logit_scale
-    assert got == pytest.approx(wanted, abs=1e-3 * float(np.abs(wanted).max()))
-
-
 @pytest.mark.parametrize("case", EXPRESSIBLE)
 def test_it_compiles_to_the_same_logits(case):
     assert_same_logits(Model(Around(EXPRESSIBLE[case]), None, IMAGES))
@@ -153,12 +88,19 @@ def changes_an_alias(m, x):
     return m.a(x)
 
 
+BY_STEP = torch.tensor([0.5, 1.0, 2.0]).repeat_interleave(2).view(-1, 1, 1, 1)
 REFUSED = {
     r"'act' \(GELU\), at test_tracing.py:\d+: gelu is not supported": lambda m, x: m.act(x),
     r"The network \(Around\), at test_tracing.py:\d+: softmax": lambda m, x: x.softmax(1),
     r"'unused_norm' \(LayerNorm\).*layer_norm": lambda m, x: m.unused_norm(x),
     r"'mirrored' \(Conv2d\).*pad.*'reflect'": lambda m, x: m.mirrored(x),
-    "varies with the token": lambda m, x: x + m.position,
+    "varies with the token": lambda m, x: x * m.position,
+    "differs from sample to sample": lambda m, x: x + torch.arange(len(x)).view(-1, 1, 1, 1) % 2,
+    "random numbers": lambda m, x: m.a(x + torch.randn(8, 1, 1)),
+    "clamped or rounded": lambda m, x: m.normed(x.clamp(0, 4)),
+    "256 levels": lambda m, x: x.round().clamp(-128, 127),
+    "gives positions": lambda m, x: m.a(x).max(1, keepdim=True).indices.float(),
+    "Only linear layers can lie between": lambda m, x: m.a(F.max_pool2d(x, 2) * BY_STEP),
     "dilation=2": lambda m, x: F.max_pool2d(x, 2, dilation=2),
     "ceil_mode=True": lambda m, x: F.max_pool2d(x, 3, 2, ceil_mode=True),
     "count_include_pad=False": lambda m, x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False),
@@ -171,11 +113,10 @@ REFUSED = {
     "not both spikes": lambda m, x: x * m.a(x),
     "not the spikes of Q K": lambda m, x: heads(x) @ heads(x).mT @ heads(m.a(x)),
     "not part of Q K": lambda m, x: m.out(heads(m.a(x)).mT @ heads(m.b(x))),
-    "joins different tensors": lambda m, x: torch.stack([m.a(x), m.b(x)]).sum(0),
+    "joins different tensors": lambda m, x: torch.cat([m.a(x)[:2], m.b(x)[2:]]),
     "not whole maps": lambda m, x: m.normed(x.mT),
     "combines different": lambda m, x: x + x.permute(0, 1, 3, 2).reshape(x.shape),
     "mixes the samples": lambda m, x: x - x.mean(0),
-    "a part of the steps, channels or tokens": lambda m, x: m.a(x)[:, :, :3].mean((2, 3)),
     r"'out' \(LIF\).*membranes mix samples": across_the_batch,
     r"'out' \(LIF\).*follows the mean over time": lambda m, x: m.out(m.steps(m.mean(m.a(x)))),
     "differs from the network at 'a'": changes_an_alias,
@@ -189,12 +130,28 @@ def test_it_is_refused_by_name_and_place(message):
         trace(Model(Around(REFUSED[message]), None, IMAGES), PIXELS)
 
 
-@pytest.mark.parametrize("pick", [lambda y: y, lambda y: y[-2:]])
-def test_logits_must_cover_all_steps(pick):
-    network = nn.Sequential(RepeatSteps(T), nn.Flatten(), LIF(T), nn.Linear(48, 5))
-    network.register_forward_hook(lambda _, __, y: pick(y))
-    with pytest.raises(InputError, match="End with a mean or sum"):
-        trace(Model(network, None, IMAGES), PIXELS)
+def test_a_refusal_lists_every_cause_once():
+    def body(m, x):
+        for _ in range(3):
+            x = x + m.normed(m.act(m.a(x))).mean((2, 3), keepdim=True)
+        scores = (heads(m.a(x)) @ heads(m.b(x)).mT).softmax(-1)
+        x = x + (scores @ heads(m.c(x))).tanh().mT.reshape(x.shape)
+        return F.max_pool2d(m.unused_norm(x), 2, dilation=2) + 0 * x.cos().detach().shape[0]
+
+    with pytest.raises(InputError) as refusal:
+        trace(Model(Around(body), None, IMAGES), PIXELS)
+    first, *causes = str(refusal.value).splitlines()
+    assert first.startswith("5 operations")
+    named = [cause.split(": ")[1].split()[0] for cause in causes]
+    assert named == ["gelu", "softmax", "tanh", "layer_norm", "max_pool2d"]
+
+
+@pytest.mark.parametrize("broken", ["values.HANDLERS", "calls.SHAPE_ONLY"])
+def test_our_own_fault_is_not_blamed_on_the_network(monkeypatch, broken):
+    faulty = {"conv2d": lambda *args: [][0]} if "HANDLERS" in broken else None
+    monkeypatch.setattr(f"bishop_sw.tracing.calls.{broken.split('.')[1]}", faulty)
+    with pytest.raises(InputError, match="a fault of bishop-rtl's tracer"):
+        trace(Model(Around(lambda m, x: m.a(x)), None, IMAGES), PIXELS)
 
 
 def test_a_changed_neuron_is_not_taken_for_ours():
@@ -216,3 +173,15 @@ def test_tracing_leaves_the_network_as_it_was():
     assert network.bn.training and not network.stem.training
     assert all(torch.equal(value, before[key]) for key, value in network.state_dict().items())
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
+
+
+def test_a_sparse_layer_is_judged_by_its_spikes():
+    """The alias changes a handful of the layer's 9,216 sites, which are all of its spikes."""
+
+    def body(m, x):
+        wide = F.conv2d(x, torch.eye(8).repeat(8, 1)[..., None, None])
+        wide.view(len(x), -1)[:, :2].add_(10)
+        return m.out(wide - 5).mean((2, 3))
+
+    with pytest.raises(InputError, match="differs from the network at 'out"):
+        trace(Model(Around(body), None, IMAGES), PIXELS)

@@ -14,6 +14,7 @@ from bishop_sw.data import Preprocessing
 from bishop_sw.graph.golden import evaluate
 from bishop_sw.models import LIF, Model
 from bishop_sw.quantize import layer_table, quantize
+from own_networks import assert_same_logits
 
 T = 4
 SEQUENCES = np.array(list(itertools.product(range(9), repeat=T)), np.uint8)
@@ -111,10 +112,72 @@ def test_snntorch(snn, beta, reset):
         {"reset_mechanism": "zero", "reset_delay": False},
         {"threshold": torch.tensor([0.5, 1.0]).view(2, 1, 1), "learn_threshold": True},
         {"graded_spikes_factor": 3.0},
+        {"beta": torch.tensor([0.5, 0.75]).view(2, 1, 1)},
     ],
 )
 def test_snntorch_with_hidden_state(snn, options):
-    assert_same_spikes(snn.Leaky(0.5, init_hidden=True, **options), step_by_step)
+    assert_same_spikes(snn.Leaky(**{"beta": 0.5, "init_hidden": True} | options), step_by_step)
+
+
+def test_a_synaptic_current(snn):
+    assert_same_spikes(snn.Synaptic(0.5, 0.75, threshold=1.51, init_hidden=True), step_by_step)
+
+
+def test_lapicque(snn):
+    neuron = snn.Lapicque(R=2.0, C=2.0, threshold=0.5, init_hidden=True)
+    assert_same_spikes(neuron, step_by_step)
+
+
+@pytest.mark.parametrize("v_reset", [0.0, -0.25, None])
+def test_a_membrane_that_starts_off_rest(jelly, v_reset):
+    neuron = jelly.LIFNode(v_threshold=0.5, v_reset=v_reset, step_mode="m")
+    neuron.set_reset_value("v", 0.375)
+    neuron.reset()
+    assert_same_spikes(neuron, at_once)
+
+
+def test_a_start_that_is_passed_in(snn):
+    def drive(neuron, x):
+        membrane, record = torch.tensor([0.5, -0.25]).view(2, 1, 1).expand_as(x[0]), []
+        for step in x:
+            spikes, membrane = neuron(step, membrane)
+            record.append(spikes)
+        return torch.stack(record)
+
+    assert_same_spikes(snn.Leaky(0.5), drive)
+
+
+def test_state_that_is_changed_between_steps_shows_in_a_silent_layer(jelly):
+    def drive(neuron, x):
+        return torch.stack([neuron.reset() or neuron(step) for step in x])
+
+    with pytest.raises(InputError, match=r"'neuron' \(LIFNode\) does not fire as its settings say"):
+        quantize(Model(Probe(jelly.LIFNode(), drive), None, EVENTS), 0 * COUNTS)
+
+
+@pytest.mark.parametrize("read", [lambda v: v.mean(0), lambda v: v[-1]])
+@pytest.mark.parametrize("package", ["jelly", "snn"])
+def test_the_membrane_of_an_integrator(request, package, read):
+    library = request.getfixturevalue(package)
+
+    class Readout(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lif, self.head = LIF(T, threshold=0.3), nn.Linear(64, 3)
+            if package == "snn":
+                self.out = library.Leaky(torch.tensor([0.9, 0.5, 1.0]), reset_mechanism="none")
+            else:
+                self.out = library.LIFNode(tau=3.0, v_threshold=math.inf, v_reset=0.25)
+
+        def forward(self, x):
+            history = []
+            for step in self.head(self.lif(x.flatten(1).repeat(T, 1))).chunk(T):
+                result = self.out(step)
+                history.append(result[1] if package == "snn" else self.out.v)
+            return read(torch.stack(history))
+
+    torch.manual_seed(0)
+    assert_same_logits(Model(Readout(), None, IMAGES), PIXELS)
 
 
 @pytest.mark.parametrize(
@@ -122,9 +185,11 @@ def test_snntorch_with_hidden_state(snn, options):
     [
         ("Leaky", {"reset_delay": False}, "reset_delay=False"),
         ("Leaky", {"state_quant": torch.round}, "state_quant"),
-        ("Leaky", {"beta": torch.tensor([0.5, 0.9]).view(2, 1, 1)}, "beta that differs"),
+        ("Leaky", {"beta": torch.linspace(0.5, 0.9, 81)}, "decay that varies with the token"),
         ("Leaky", {"threshold": -1.0}, "not above zero"),
-        ("Synaptic", {"alpha": 0.5}, "not a known neuron"),
+        ("Synaptic", {"alpha": 0.5, "reset_mechanism": "zero"}, "drops the next step's input"),
+        ("Alpha", {"alpha": 0.6}, "not a known neuron.*declare_neuron"),
+        ("RLeaky", {"all_to_all": False, "V": 0.5}, "is recurrent"),
     ],
 )
 def test_other_snntorch_dynamics_are_refused(snn, kind, options, message):
@@ -133,7 +198,7 @@ def test_other_snntorch_dynamics_are_refused(snn, kind, options, message):
         quantize(Model(Probe(neuron, step_by_step), None, EVENTS), COUNTS)
 
 
-def test_a_membrane_is_not_an_output(snn):
+def test_a_membrane_that_is_reset_is_not_an_output(snn):
     network = Probe(snn.Leaky(0.5), lambda lif, x: torch.stack([lif(step)[1] for step in x]))
     with pytest.raises(InputError, match=r"'neuron' \(Leaky\).*membrane"):
         quantize(Model(network, None, EVENTS), COUNTS)

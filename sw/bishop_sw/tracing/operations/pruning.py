@@ -7,9 +7,9 @@ from torch import Tensor
 
 from bishop_sw.graph.nodes import Shape
 from bishop_sw.models.ecp import ECP
+from bishop_sw.models.traced.nodes import Gather, LinearScore, Node, Uncertainty
 from bishop_sw.tracing.builder import Builder, UnsupportedError
-from bishop_sw.tracing.float_graph import Gather, LinearScore, Node, Uncertainty
-from bishop_sw.tracing.matmul import attention
+from bishop_sw.tracing.operations.matmul import attention
 from bishop_sw.tracing.values import Value, as_view, constant, handles
 from bishop_sw.tracing.views import SAMPLES, View, frame_index
 
@@ -18,12 +18,12 @@ from bishop_sw.tracing.views import SAMPLES, View, frame_index
 def pruned_attention(graph: Builder, q: Value, k: Value, v: Value, ecp: ECP) -> View:
     """Of `(T*B, heads, channels, tokens)`."""
     q, k, v = (as_view(graph, x) for x in (q, k, v))
-    if not (q.is_spikes and k.is_spikes and v.is_spikes):
-        raise UnsupportedError("takes a Q, K or V that is not spikes")
+    if not all(x.is_spikes and x.node.shape == q.node.shape for x in (q, k, v)):
+        raise UnsupportedError("has ECP, which needs a Q, K and V of spikes, and of one shape")
     if max(ecp.query_threshold, ecp.key_threshold) > 1:
         _require_bundles_in_order(graph, q, ecp)
-    factors = [q.moved(q.index.mT), k, v.moved(v.index.mT)]
-    result = attention(graph, factors, 1.0, ecp)
+    factors = q.moved(q.index.mT), k.moved(k.index.mT), v.moved(v.index.mT)
+    result = attention(graph, *factors, ecp=ecp)
     return result.moved(result.index.mT)
 
 

@@ -1,0 +1,27 @@
+"""What each torch function makes of the graph. Importing this fills `values.HANDLERS`."""
+
+from bishop_sw.tracing.operations import (
+    arithmetic,
+    einsum,
+    layers,
+    levels,
+    logic,
+    matmul,
+    pooling,
+    pruning,
+    reductions,
+    stored,
+)
+
+__all__ = [
+    "arithmetic",
+    "einsum",
+    "layers",
+    "levels",
+    "logic",
+    "matmul",
+    "pooling",
+    "pruning",
+    "reductions",
+    "stored",
+]
