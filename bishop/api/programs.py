@@ -72,7 +72,8 @@ def compile(
     `batch` samples share each run. `threshold` fixes the stratifier's; 0 sends all to the dense
     core. Neither changes the logits. `ecp`, `keep` and `ecp_bundle` replace the model's own
     settings, as in `prune`. A model from `robustify` is quantized already, so the data only tunes
-    its speed.
+    its speed. The program's `agreement` tells how well it follows the float model, and a poor one
+    is logged as a warning.
     """
     target = find_target(board, config, settings)
     model, calibrate = calibration.ranged(as_model(model, preprocessing), calibrate, split)
@@ -84,7 +85,8 @@ def compile(
         traced = None if model.pafs else _vetted(model, samples, precision, target.config, batch)
         graph = quantize.quantize(model, samples, precision, traced=traced)
         few = calibration.typical(samples, model.preprocessing)
-        values = golden.evaluate(graph, few, keep=True).tensors
+        typical = golden.evaluate(graph, few, keep=True)
+        values = typical.tensors
         try:
             program = compile_graph(graph, target.config, values, batch=batch, threshold=threshold)
         except LimitError as error:
@@ -92,7 +94,10 @@ def compile(
             raise LimitError.of(target.config, limits or error.limits) from None
     head, digest = model.pafs.head if model.pafs else None, model.weights_digest()
     program = replace(program, preprocessing=model.preprocessing, pafs=head, weights_digest=digest)
-    return timed(for_board(program, target.board))
+    agreement = quantize.measure_agreement(
+        model, graph, samples, logits=typical.logits, traced=traced
+    )
+    return replace(timed(for_board(program, target.board)), agreement=agreement)
 
 
 def _vetted(

@@ -66,9 +66,11 @@ def compile_(args: Namespace, out: Output) -> None:
         pruning=model.pruning.to_dict(),
         memory_bytes=memory_bytes,
         estimated_cycles=program.estimated_cycles,
+        agreement=program.agreement,
         listing=args.listing,
     )
     pruning.show(model.pruning, out)
+    out.say(str(program.agreement))
     out.say(
         f"Wrote {args.output}: {len(program.layers)} layers, {bits}-bit weights, {memory_bytes:,} "
         f"bytes of memory. A run takes an estimated {program.estimated_cycles:,} cycles."

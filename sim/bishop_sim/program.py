@@ -3,7 +3,7 @@
 The compiler lies below the boards and the timeline, so it knows neither.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bishop_fpga.boards import BOARDS, Board
@@ -11,10 +11,15 @@ from bishop_fpga.boards.description import restored_board
 from bishop_hw.errors import InputError
 from bishop_sim.estimate import Memory, Timeline, estimate_cycles
 from bishop_sw import compiler
+from bishop_sw.quantize.agreement import Agreement
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Program(compiler.Program):
     """Everything needed to run a model on one target, with its `estimated_cycles` for a run."""
+
+    agreement: Agreement | None = None
+    """With its float model, as `bishop.compile` measured it. The file does not keep it."""
 
     @staticmethod
     def load(path: Path | str) -> "Program":

@@ -3,11 +3,13 @@
 import argparse
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 import bishop
+import bishop_sw.quantize
 from bishop_sw import embedded
 
 
@@ -101,3 +103,20 @@ def test_the_listing_and_the_table_of_layers(text, tiny, tmp_path):
     listing = text("list", tmp_path / "p").out
     assert listing == (tmp_path / "l").read_text()
     assert "convolve" in listing and "threshold 0.0" in listing
+
+
+def test_compile_reports_the_agreement_with_the_float_model(cli, text, tiny, tmp_path, monkeypatch):
+    command = ["compile", tiny.model, "--config", "demo", "--calibrate", tiny.data]
+    command += ["-o", tmp_path / "p"]
+    agreement = cli(*command)["agreement"]
+    assert agreement["samples"] == 3 and agreement["layer"] is None
+    assert 0 < agreement["logit_error"] < 1
+
+    def with_a_wrong_head(*arguments, quantize=bishop_sw.quantize.quantize, **options):
+        graph = quantize(*arguments, **options)
+        head = replace(graph.nodes[-1], weight=graph.nodes[-1].weight[::-1].copy())
+        return replace(graph, nodes=(*graph.nodes[:-1], head))
+
+    monkeypatch.setattr(bishop_sw.quantize, "quantize", with_a_wrong_head)
+    result = text(*command)
+    assert "the float model's label" in result.out and "Look at 'head'" in result.err
