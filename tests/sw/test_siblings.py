@@ -50,7 +50,7 @@ def test_a_guess_names_the_siblings(saved, args, options, taken, named, read):
 
 
 def test_a_given_sibling_is_taken_without_a_word(read):
-    imported = read(weights("cml_dvs", classes=11), arch="cml_dvs")
+    imported = read(weights("cml_dvs", classes=12), arch="cml_dvs")
     assert (imported.model.spec.tau, imported.warnings) == (1.75, ())
 
 

@@ -1,6 +1,7 @@
 """HDF5 files: the Heidelberg spike sets, one recording of events, or arrays as in an `.npz`."""
 
 import math
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ MAX_ARRAYS = 1 << 16
 MAX_CHUNK_BYTES = 1 << 30
 _TRUSTED_BYTES = 1 << 24
 _MAX_PACKING = 1 << 12
+_HEAP_ENTRY = struct.Struct("<H6xQ")
 _COCHLEA = Sensor(1, 700)
 _ECF = 0x8ECF  # the filter of Prophesee's own codec
 
@@ -38,6 +40,26 @@ def _reading(origin: object) -> Iterator[None]:
         raise InputError(
             f"{origin} is cut short, damaged or not HDF5 ({error}). Copy or download it again."
         ) from error
+
+
+class _CheckedReader(BlobReader):
+    """Rows of their own lengths lie in heaps with no checksum. The library walks a heap by its
+    objects' sizes, and never ends if a damaged one leads nowhere.
+    """
+
+    def read(self, size: int = -1) -> bytes:
+        start, data = self.tell(), super().read(size)
+        if data.startswith(b"GCOL\x01") and len(data) >= _HEAP_ENTRY.size:
+            heap = self._blob.read(start, min(_HEAP_ENTRY.unpack_from(data)[1], MAX_CHUNK_BYTES))
+            place = _HEAP_ENTRY.size
+            while place + _HEAP_ENTRY.size <= len(heap):
+                number, length = _HEAP_ENTRY.unpack_from(heap, place)
+                # Object 0 is the free space, whose length counts its own entry.
+                step = _HEAP_ENTRY.size + -(-length // 8) * 8 if number else length
+                if not 0 < step <= len(heap) - place:
+                    raise OSError(f"the heap at byte {start:,} makes no sense")
+                place += step
+        return data
 
 
 @dataclass(frozen=True)
@@ -107,7 +129,7 @@ def open_hdf5(file: Entry, rule: Preprocessing | None, choice: SplitChoice) -> S
             raise InputError(f"{file} is beyond the limit of {MAX_ARRAYS:,} arrays. Stack them.")
 
     with _reading(file):
-        h5py.File(BlobReader(file.blob()), "r").visititems(visit)
+        h5py.File(_CheckedReader(file.blob()), "r").visititems(visit)
         recordings = _recordings(datasets)
         if {"spikes/times", "spikes/units"} <= datasets.keys():
             choice.expect_none(file)

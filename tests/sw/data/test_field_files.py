@@ -127,6 +127,11 @@ def test_bad_hdf5_is_named(tmp_path, monkeypatch):
         cells(tmp_path, "a.h5", hdf5({"left/events": table, "right/events": table}))
     with pytest.raises(InputError, match="cut short"):
         cells(tmp_path, "a.h5", hdf5({"events": table})[:-9])
+    spikes = bytearray(hdf5({"spikes/times": [np.ones(3)], "spikes/units": [np.ones(3)]}))
+    heap = spikes.index(b"GCOL")
+    spikes[heap + 16 : heap + 32] = bytes(16)  # on which the library would loop for ever
+    with pytest.raises(InputError, match="heap"):
+        cells(tmp_path, "a.h5", spikes)
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(InputError, match=r"bishop-rtl\[hdf5\]"):
         cells(tmp_path, "a.h5", b"")
