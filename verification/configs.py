@@ -1,7 +1,7 @@
 """Configs for verification: a tiny one with every unit, the least one, and seeded random ones."""
 
 import random
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
@@ -24,6 +24,17 @@ TINY = Config(
     memory_kib=1024,
     memory_latency=3,
 )
+
+PAIRING = replace(
+    TINY,
+    dense_lanes=2,
+    sparse_lanes=0,
+    column_bits=4,
+    neuron_channels=2,
+    pool_words=256,
+    partial_words=256,
+)
+"""What `fast` is, in small: the dense core alone, with 4-bit columns, and the pooler."""
 
 LEAST = Config(
     tokens=1,

@@ -17,7 +17,7 @@ Samples = NDArray[np.uint8]
 BLOCKS = (
     *("convolution", "mlp", "depthwise", "pooling", "pool_mixer", "spike_pooling"),
     *("spike_residual", "stream_shortcut", "attention", "token_attention"),
-    *("pruned_attention", "token_pruning"),
+    *("pruned_attention", "token_pruning", "downsampling"),
 )
 
 
@@ -123,6 +123,22 @@ class Builder:
     def pooling(self, x: Node) -> Node:
         return self.pool(self.pick(nodes.MaxPool, nodes.SumPool), x, *self.window())
 
+    def downsampling(self, x: Node) -> Node:
+        """A convolution with a pool that the pooler can take: of its spikes, or of its values."""
+        spikes, channels = self.neuron(x), self.pick(5, 16, 24, 37)
+        kernel, stride, padding = self.window()
+        main = self.conv(spikes, channels, kernel, stride, padding)
+        windows = ((3, 1), (2, 0), (3, 0))
+        side, pad = self.pick(*(w for w in windows if w[0] - 2 * w[1] <= min(main.shape[1:])))
+        pool = (side, side), (2, 2), (pad, pad)
+        if self.pick(False, False, True):
+            return self.conv(self.pool(nodes.MaxPool, self.neuron(main), *pool), 9)
+        main = self.pool(nodes.MaxPool, main, *pool)
+        if self.pick(False, True):
+            return main
+        shortcut = self.conv(spikes, channels, kernel, stride, padding)
+        return self.add(nodes.Add, main, self.pool(nodes.MaxPool, shortcut, *pool))
+
     def pool_mixer(self, x: Node) -> Node:
         return self.add(nodes.Add, x, self.pool(nodes.MaxPool, x, (3, 3), (1, 1), (1, 1)))
 
@@ -196,7 +212,7 @@ class Builder:
 
 
 def random_network(seed: int) -> tuple[Graph, Samples]:
-    """A graph, and two inputs for it. Any twelve seeds in a row use every kind of block."""
+    """A graph, and two inputs for it. Any thirteen seeds in a row use every kind of block."""
     random = np.random.default_rng(seed)
     steps, still = int(random.choice([1, 2, 4, 4, 5, 9])), bool(random.integers(2))
     shape = tuple(random.integers(1, (4, 8, 8)).tolist())

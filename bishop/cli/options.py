@@ -72,7 +72,9 @@ def add_target(parser: argparse.ArgumentParser, required: bool = True) -> None:
     group = parser.add_argument_group("target")
     either = group.add_mutually_exclusive_group(required=required)
     either.add_argument("--board", metavar="NAME_OR_TOML", help="one of `bishop boards`, or a file")
-    either.add_argument("--config", metavar="NAME_OR_TOML", help="small, large, demo or a file")
+    either.add_argument(
+        "--config", metavar="NAME_OR_TOML", help="small, large, fast, demo or a file"
+    )
     group.add_argument(
         "--set",
         type=_setting,

@@ -78,7 +78,7 @@ def describe(program: Program) -> stored.Compiled:
         clock_mhz=board.clock_mhz if board else None,
         config=config.to_dict(),
         bundle=(config.tokens, config.steps),
-        adds_per_cycle=config.adds_per_cycle,
+        adds_per_cycle=program.adds_per_cycle,
         bytes_per_cycle=config.bus_bytes * (2 if is_duplex(program) else 1),
         batch=program.batch,
         weight_bits=program.graph.precision.weight_bits,

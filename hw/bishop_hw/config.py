@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, cast
 
+from bishop_hw import numbers
 from bishop_hw.errors import InputError
 from bishop_hw.toml_files import naming, read_toml, suggestion
 
@@ -27,7 +28,8 @@ class Config:
     channels: int = _setting(8, 8, 64, "Features scanned a cycle, and outputs of a tile")
     dense_lanes: int = _setting(4, 0, 16, "Bundles that the dense core takes a cycle; 0 omits it")
     sparse_lanes: int = _setting(4, 0, 16, "Spikes that the sparse core takes a cycle; 0 omits it")
-    dsp_rows: int = _setting(0, 0, 32, "Dense rows that accumulate in DSP blocks", any_value=True)
+    dsp_rows: int = _setting(0, 0, 32, "Dense rows that add in DSP blocks", any_value=True)
+    column_bits: int = _setting(8, 4, 8, "Width of a dense column; 4 is for the dense core alone")
     pass_features: int = _setting(512, 8, 4096, "Features that the cores sum before they drain")
     neuron_channels: int = _setting(2, 1, 16, "Channels that the spike generator takes a cycle")
     attention_keys: int = _setting(2, 0, 16, "Keys that attention takes a cycle; 0 omits it")
@@ -41,6 +43,7 @@ class Config:
     stream_kib: int = _setting(32, 1, 2048, "Buffer for the residual stream", any_value=True)
     scale_channels: int = _setting(512, 16, 8192, "Channels in the buffer of scales and biases")
     partial_words: int = _setting(512, 8, 4096, "Words of partial sums, for split reductions")
+    pool_words: int = _setting(0, 0, 4096, "Words of the pooler's row buffer; 0 omits the pooler")
     bus_bits: int = _setting(32, 32, 256, "Width of the memory port")
     memory_kib: int = _setting(1 << 18, 1, 1 << 20, "Memory behind the port", any_value=True)
     memory_latency: int = _setting(30, 1, 250, "Cycles of simulated memory latency", any_value=True)
@@ -97,6 +100,16 @@ class Config:
         return self.tokens * self.steps
 
     @property
+    def tile_groups(self) -> int:
+        """Most groups of outputs in a tile. The sparse core could not keep up with a second."""
+        return 2 if self.column_bits == numbers.NIBBLE_BITS and not self.sparse_lanes else 1
+
+    @property
+    def pool_slots(self) -> int:
+        """Beats of a token, over all its chunks and a tile's groups, that the pooler can hold."""
+        return max(self.pool_words // 16, self.tile_groups * self.beats)
+
+    @property
     def beats(self) -> int:
         """Cycles in which the spike generator takes one token of a tile."""
         return self.channels // self.neuron_channels
@@ -107,7 +120,7 @@ class Config:
 
     @property
     def adds_per_cycle(self) -> int:
-        """Peak adds of the dense and sparse cores together."""
+        """Peak adds of the dense and sparse cores together, with 8-bit weights."""
         return (self.dense_lanes * self.rows + self.sparse_lanes) * self.channels
 
     @property
@@ -228,12 +241,31 @@ PRESETS: dict[str, Config] = {
         spike_kib=128,
         stream_kib=192,
         scale_channels=2048,
+        pool_words=512,
+        bus_bits=128,
+    ),
+    "fast": Config(
+        channels=32,
+        dense_lanes=16,
+        sparse_lanes=0,
+        dsp_rows=6,
+        column_bits=4,
+        pass_features=1024,
+        neuron_channels=8,
+        attention_keys=4,
+        max_head_width=96,
+        attention_words=1024,
+        sum_bits=30,
+        weight_kib=256,
+        spike_kib=128,
+        stream_kib=192,
+        scale_channels=2048,
+        pool_words=512,
         bus_bits=128,
     ),
     "demo": Config(
         dense_lanes=2,
         pass_features=256,
-        neuron_channels=1,
         attention_keys=1,
         max_keys=64,
         max_head_width=32,
@@ -243,6 +275,7 @@ PRESETS: dict[str, Config] = {
         weight_kib=16,
         spike_kib=16,
         stream_kib=16,
+        pool_words=128,
         memory_kib=192,
         memory_latency=3,
     ),

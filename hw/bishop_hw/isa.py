@@ -15,7 +15,7 @@ from typing import ClassVar
 from bishop_hw import numbers
 from bishop_hw.encoding import Record, bits, count, decode, encode, members, part, size
 
-VERSION = 1
+VERSION = 2
 """Goes up whenever an instruction or a layout in memory changes."""
 OPCODE_BITS = 4
 ADDRESS_BITS = 16
@@ -88,11 +88,13 @@ class TilePath(Record):
 
     enable: bool = bits(1, "The path is in use")
     start: int = bits(ADDRESS_BITS, "The first tile's cell")
-    increments: tuple[int, ...] = bits(ADDRESS_BITS, "Added as each loop advances", length=4)
+    group_stride: int = bits(ADDRESS_BITS, "Cells from one group to the next")
+    increments: tuple[int, ...] = bits(ADDRESS_BITS, "Added as each inner loop advances", length=3)
 
     @staticmethod
     def of(start: int, counts: Sequence[int], strides: Sequence[int]) -> "TilePath":
-        return TilePath(True, start, _increments(counts, strides))
+        increments = _increments(counts[1:], strides[1:])
+        return TilePath(True, start, strides[0] % (1 << ADDRESS_BITS), increments)
 
 
 class Scan(Record):
@@ -120,6 +122,7 @@ class Scan(Record):
     weight_block: int = bits(14, "The first block of weights")
     pass_words: int = count(9, "A pass ends after this many words, and with its window")
     one_token: bool = bits(1, "Only the first token of each bundle is read, as strides need")
+    weights_by_plane: bool = bits(1, "Each plane has weights of its own, after those of the last")
 
 
 SCAN_LOOPS = tuple(members(Scan))[:8]
@@ -132,23 +135,41 @@ class Neurons(Record):
     threshold: int = bits(numbers.MEMBRANE_BITS, "The least membrane that fires", signed=True)
     reset: int = bits(numbers.MEMBRANE_BITS, "Added to what is left after a spike", signed=True)
     subtractive: bool = bits(1, "A spike leaves the decayed membrane, rather than zero")
+    memoryless: bool = bits(1, "No membrane outlasts a step, so no chunk waits for the one before")
     one_bit: bool = bits(1, "The neurons see one bit of each value, which makes a bit plane")
     bit: int = bits(4, "Which bit that is")
+
+
+class MaxPool(Record):
+    """Max pooling of a `Drain`'s scaled values or of its spikes, with a stride of 2.
+
+    Along each axis, positions count from 0, or from -1 with a lead. A window ends at each odd
+    position but the first, and at the last. The paths after the pool lead to pooled tokens: they
+    advance by a row only after one that ends a window, and have no stride for columns.
+    """
+
+    enable: bool = bits(1, "There is a pool")
+    of_spikes: bool = bits(1, "It comes after the neurons, rather than before the residual")
+    overlap: bool = bits(1, "A window begins with the last position of the one before")
+    lead_row: bool = bits(1, "The first row is at -1")
+    lead_column: bool = bits(1, "The first column is at -1")
 
 
 class Drain(Record):
     """What the spike generator does with the sums. Each tile comes in `planes` x `parts` passes.
 
     Passes are added up, or `maximum` takes the greatest. Bit planes come highest first, and the
-    total is shifted up as each begins. The total is then scaled, `residual` is added, and the
-    result goes to `stream`, and through the neurons to `spikes`.
+    total is shifted up as each begins. The total is then scaled and pooled, `residual` is added,
+    and the result goes to `stream`, and through the neurons to `spikes`.
     """
 
     groups: int = count(10, "Outermost loop over tiles; each turn has new scales")
     rows: int = count(10, "Second loop over tiles")
     columns: int = count(10, "Third loop over tiles; its last may be short of tokens")
     chunks: int = count(6, "Loop over time, through which the membranes last")
+    paired: bool = bits(1, "A tile has two groups, whose 4-bit weights share each byte")
     planes: int = count(4, "Bit planes of a tile")
+    byte_planes: bool = bits(1, "A plane weighs 256 times the next, rather than twice")
     parts: int = count(14, "Passes of a plane")
     tokens: int = count(2, "Tokens of a pass")
     last_tokens: int = count(2, "Tokens of the last column that exist")
@@ -162,6 +183,7 @@ class Drain(Record):
     suspend: bool = bits(1, "Keep the totals, and write nothing")
     scale_group: int = bits(11, "The first group of scales")
     shared_scale: bool = bits(1, "All groups use the first one's scales")
+    pool: MaxPool = part(MaxPool, "What is pooled, and how")
     residual: TilePath = part(TilePath, "Where the stream buffer has what is added")
     stream: TilePath = part(TilePath, "Where results go in the stream buffer")
     spikes: TilePath = part(TilePath, "Where spikes go in the spike buffer")
@@ -261,23 +283,20 @@ class Attend(ByToken, Draining):
     """Runs the queries that the marks keep against the stored keys and values."""
 
 
-_SELECTOR_OPERANDS = size(Attend)
-
-
 class Score(Draining):
     """Turns each token's logits, from the stream buffer, into Uncert's score."""
 
     chunks: int = count(6, "Chunks of time in a token", at="scan.chunks")
     class_groups: int = count(10, "Groups of channels in a token's logits", at="scan.words")
     logit_steps: int = count(3, "Steps with logits in the last chunk", at="drain.last_steps")
-    classes: int = bits(11, "Logits in a step", at=_SELECTOR_OPERANDS)
+    classes: int = bits(11, "Logits in a step")
 
 
 class Rank(Compute):
     """Notes the tokens with the best scores, which come from the stream buffer."""
 
     tokens: int = count(10, "Tokens to choose from", at="scan.rows")
-    keep: int = bits(11, "Tokens to keep", at=_SELECTOR_OPERANDS)
+    keep: int = bits(11, "Tokens to keep", at=size(Draining))
 
 
 class Gather(Draining):

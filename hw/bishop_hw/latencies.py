@@ -19,11 +19,13 @@ ISSUE = 2
 DECODE = 1
 SCANNER = 3 + BUFFER_READ + QUEUE
 STRATIFIER = 2
-DENSE_CORE = 10
-"""From a pass's last word to its first beat, besides the adder tree."""
 ATTENTION_CORE = 13
 """From a query's last word to its first beat, besides scoring, mixing and the adder tree."""
-SCALER = 6
+JOINER = 3
+"""From the index of a beat to the beat, in a dense core of 4-bit columns."""
+SCALER = 5
+MAXIMUM = 2
+RESIDUAL = 1
 NEURON_STEP = 3
 SCORER = 41
 """From a token's last logits to its score, besides a `SCORE_STEP` for each step."""
@@ -38,8 +40,18 @@ def tree_depth(terms: int) -> int:
     return (terms - 1).bit_length()
 
 
+def dense_core(config: Config) -> int:
+    """From a pass's last word to its first beat."""
+    return 9 + tree_depth(config.dense_lanes) + (JOINER if config.tile_groups > 1 else 1)
+
+
 def merger(config: Config) -> int:
     return max(tree_depth(config.steps), RAM) + 2
+
+
+def pooler(config: Config) -> int:
+    """Of the one for values, and of the one for spikes."""
+    return 2 * MAXIMUM if config.pool_words else 0
 
 
 def neurons(config: Config) -> int:
@@ -48,4 +60,4 @@ def neurons(config: Config) -> int:
 
 def generator(config: Config) -> int:
     """From a beat to its spikes' write, and from the last beat to `done`."""
-    return 1 + merger(config) + SCALER + neurons(config) + 1
+    return 1 + merger(config) + SCALER + 2 * pooler(config) + RESIDUAL + neurons(config) + 1

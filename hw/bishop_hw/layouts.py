@@ -16,6 +16,8 @@ from bishop_hw.isa import Buffer
 
 Integers = NDArray[np.integer]
 INPUT_BITS = 8
+NIBBLE_BIAS = 8
+"""Added to a signed 4-bit weight, it makes an unsigned one."""
 
 
 def word_bytes(config: Config, buffer: Buffer) -> int:
@@ -75,6 +77,16 @@ def pack_events(config: Config, counts: Integers) -> bytes:
     return np.packbits(np.stack(planes, axis=1), bitorder="little").tobytes()
 
 
+def bits_as_channels(counts: Integers) -> Integers:
+    """Bytes as spikes. Of `n` channels, bit `b` of channel `c` becomes channel `b * n + c`."""
+    return np.concatenate([counts >> bit & 1 for bit in range(INPUT_BITS)], axis=-3)
+
+
+def pack_spikes(config: Config, spikes: Integers) -> bytes:
+    """Steps x channels x height x width spikes."""
+    return np.packbits(to_cells(config, spikes), bitorder="little").tobytes()
+
+
 def pack_image(config: Config, pixels: Integers) -> bytes:
     """Channels x height x width bytes. Their bits take the place of time, for `Fold.BITS`."""
     by_bit = np.stack([pixels >> bit & 1 for bit in range(INPUT_BITS)])
@@ -96,6 +108,11 @@ def pack_weights(blocks: Integers, weight_bits: int) -> bytes:
     """Blocks ordered `[...][input feature][output]`; 4-bit weights go two to a byte, low first."""
     flat = blocks.astype(np.uint8).ravel()
     return (flat if weight_bits > 4 else flat[0::2] & 0xF | flat[1::2] << 4).tobytes()
+
+
+def pair_weights(blocks: Integers) -> Integers:
+    """4-bit blocks ordered `[group][...]`, as 8-bit blocks for each two groups of a paired tile."""
+    return (blocks[1::2] << numbers.NIBBLE_BITS) + (blocks[0::2] + NIBBLE_BIAS)
 
 
 def pack_scales(multiplier: Integers, shift: Integers, bias: Integers) -> bytes:

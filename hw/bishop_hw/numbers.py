@@ -1,6 +1,7 @@
 """Number formats that every config shares."""
 
 WEIGHT_BITS = 8
+NIBBLE_BITS = 4
 STREAM_BITS = 16
 MEMBRANE_BITS = 18
 """Two bits above the stream, and still one port of an 18-bit multiplier."""

@@ -42,7 +42,7 @@ def _sections() -> Iterator[str]:
         for kind in codes
     ]
     yield from _table("Codes", ("Kind", "Values"), rows)
-    parts = (isa.Scan, isa.ScanPath, isa.Drain, isa.TilePath, isa.Neurons, isa.Scale)
+    parts = (isa.Scan, isa.ScanPath, isa.Drain, isa.MaxPool, isa.TilePath, isa.Neurons, isa.Scale)
     for record in (*isa.RECORDS.values(), *parts):
         columns = ("Field", "First bit", "Bits", "Meaning")
         fields_of = (_field(*each) for each in members(record).items())

@@ -65,7 +65,7 @@ class HardwareRun(Run):
         return HardwareRun(
             logits=program.unpack(outcome.output),
             readouts=program.unpack_readouts(outcome.output),
-            total=summarise("total", program.config, outcome.counters, duplex=is_duplex(program)),
+            total=summarise("total", program, outcome.counters, duplex=is_duplex(program)),
             **vars(outcome),
         )
 

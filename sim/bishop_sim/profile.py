@@ -4,7 +4,6 @@ from collections import Counter as Tally
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from bishop_hw.config import Config
 from bishop_hw.registers import Counter
 from bishop_sim.monitor import Retired
 from bishop_sw.compiler import Program
@@ -55,19 +54,20 @@ def profile(
         tallies[layer].update({key: (after[key] - before[key]) % (1 << 32) for key in Counter})
         before = after
     return [
-        summarise(layer.name, program.config, tally, duplex=duplex)
+        summarise(layer.name, program, tally, duplex=duplex)
         for layer, tally in zip(program.layers, tallies, strict=True)
     ]
 
 
 def summarise(
-    name: str, config: Config, counts: Mapping[Counter, int], *, duplex: bool = False
+    name: str, program: Program, counts: Mapping[Counter, int], *, duplex: bool = False
 ) -> LayerProfile:
     """A `duplex` memory reads and writes in the same cycle."""
+    config = program.config
     dense, sparse = counts[Counter.DENSE_SPIKES], counts[Counter.SPARSE_SPIKES]
     read, written = counts[Counter.WORDS_READ], counts[Counter.WORDS_WRITTEN]
     roofs = {
-        "adds": (dense + sparse) * config.channels // config.adds_per_cycle,
+        "adds": (dense + sparse) * config.channels // program.adds_per_cycle,
         "memory": max(read, written) if duplex else read + written,
         **{unit: counts[_UNITS[unit]] for unit in ("scanner", "attention", "generator")},
     }

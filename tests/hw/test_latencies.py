@@ -61,11 +61,12 @@ def test_scanner():
     assert high(unit, unit.bundles.valid, *pulse(unit.start))[0] == latencies.SCANNER
 
 
-@pytest.mark.parametrize("lanes", [1, 4])
-def test_dense_core(lanes):
-    unit = DenseCore(replace(CONFIG, dense_lanes=lanes))
+@pytest.mark.parametrize(("lanes", "bits"), [(1, 8), (4, 8), (2, 4)])
+def test_dense_core(lanes, bits):
+    config = replace(CONFIG, dense_lanes=lanes, sparse_lanes=0, column_bits=bits)
+    unit = DenseCore(config)
     first, *_ = high(unit, unit.o.valid, *pulse(unit.i.valid, (unit.i.p.last, 1)))
-    assert first == latencies.DENSE_CORE + latencies.tree_depth(lanes)
+    assert first == latencies.dense_core(config)
 
 
 @pytest.mark.parametrize("keys", [1, 2])

@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from bishop_fpga.boards import BUS_BITS, Board
-from bishop_fpga.estimate.logic import Logic, unit_logic
+from bishop_fpga.estimate.logic import Logic, rows_use_dsps, unit_logic
 from bishop_fpga.estimate.rams import PRIMITIVES, Ram, mapped, rams
 from bishop_fpga.flow.report import Area
 from bishop_hw.config import Config
@@ -51,7 +51,7 @@ def estimate_area(config: Config, family: str) -> dict[str, Area]:
         raise InputError(f"There are no estimates for {family!r}. Use: {', '.join(FAMILIES)}.")
     dsps = {
         "generator": MULTIPLIERS_PER_NEURON * config.neuron_lanes,
-        "dense": config.dsp_rows * config.channels,
+        "dense": config.dsp_rows * config.channels * rows_use_dsps(config, family),
     }
     return {
         unit: _priced(counts, unit, _costs()[family]) + Area(dsps=dsps.get(unit, 0))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from bishop_hw import numbers
 from bishop_hw.config import Config
+from bishop_hw.gateware.lib.ram import slice_depths
 from bishop_hw.gateware.memory.transfer import offset_bits
 from bishop_hw.latencies import tree_depth
 
@@ -40,10 +41,12 @@ def unit_logic(c: Config, family: str) -> dict[str, Logic]:
         "store": Logic(adds=4 * offsets, muxes=word + max(word, stream), registers=3 * offsets),
         "scanner": Logic(adds=3 * cells, muxes=8 * cells, gates=c.tokens * word + stream),
         "generator": _generator(c),
-        "spike_buffer": Logic(
-            muxes=word * (1 + c.tokens * (c.tokens - 1)), registers=word * (1 + c.tokens)
+        "spike_buffer": Logic(muxes=word * (1 + c.tokens * (c.tokens - 1)), registers=word).plus(
+            _slices(word, c.spike_words // c.tokens).times(c.tokens)
         ),
-        "stream_buffer": Logic(muxes=stream, registers=2 * stream),
+        "stream_buffer": Logic(muxes=stream, registers=stream).plus(
+            _slices(stream, c.stream_words)
+        ),
         "other": Logic(adds=both * passes, muxes=others * passes, registers=(1 + both) * passes),
         **{
             f"{engine}_sequencer": Logic(adds=offsets, registers=7 * offsets)
@@ -54,15 +57,20 @@ def unit_logic(c: Config, family: str) -> dict[str, Logic]:
         bits = c.tokens * word
         units["stratifier"] = Logic(gates=2 * bits * (c.rows > 1), registers=2.5 * bits)
     if c.dense_lanes:
-        units["dense"] = _dense(c, in_dsp=c.dsp_rows if family == "xilinx" else 0)
+        units["dense"] = _dense(c, family)
     if c.sparse_lanes:
         units["sparse"] = _sparse(c)
     if c.attention_keys:
-        units["attention"] = _attention(c)
+        units["attention"] = _attention(c, family)
     if c.max_tokens:
         lanes = Logic(adds=45, muxes=45, gates=40, registers=100).times(c.steps)
         units["selector"] = lanes.plus(Logic(muxes=stream))
     return units
+
+
+def _slices(bits: int, depth: int) -> Logic:
+    slices = len(slice_depths(depth))
+    return Logic(gates=bits * (slices - 1) / 3, registers=bits * slices)
 
 
 def _accumulator(terms: int, bits: int, total: int) -> Logic:
@@ -71,6 +79,18 @@ def _accumulator(terms: int, bits: int, total: int) -> Logic:
     lone = Logic(gates=bits if terms == 1 else 0)
     masks = terms * bits * (terms > 1) + total
     return lone.plus(Logic(adds=tree + total + 1, masks=masks, registers=tree + total))
+
+
+def _unsigned_accumulator(terms: int, bits: int, total: int, family: str) -> Logic:
+    """On Xilinx it has adders of three inputs, with flip-flops' resets for masks."""
+    if family != "xilinx" or terms == 1:
+        return _accumulator(terms, bits, total)
+    return Logic(adds=(terms - 1) * (bits + 0.5) / 2 + 7, registers=2 * terms * bits + total)
+
+
+def rows_use_dsps(c: Config, family: str) -> bool:
+    """Whether each of the `dsp_rows` takes a DSP block for each channel."""
+    return c.tile_groups == 1 or (family == "xilinx" and c.dense_lanes == 16)
 
 
 def _drain(c: Config, tokens: int, bits: int) -> Logic:
@@ -85,15 +105,35 @@ def _picker(c: Config, items: int, bits: int) -> Logic:
     return choosing.plus(Logic(gates=4 * items + 30, registers=held))
 
 
-def _dense(c: Config, in_dsp: int) -> Logic:
+def _dense(c: Config, family: str) -> Logic:
     lanes, weights = c.dense_lanes, numbers.WEIGHT_BITS * c.channels
+    in_dsp = c.dsp_rows * (family == "xilinx" and rows_use_dsps(c, family))
+    return (
+        _byte_array(c, in_dsp) if c.tile_groups == 1 else _nibble_array(c, family, in_dsp)
+    ).plus(
+        _picker(c, c.channels // lanes, c.rows).times(lanes),
+        Logic(gates=2 * lanes * c.rows, registers=(lanes + 1) * weights + 2 * lanes * c.rows),
+    )
+
+
+def _byte_array(c: Config, in_dsp: int) -> Logic:
+    lanes = c.dense_lanes
     each = _accumulator(lanes, numbers.WEIGHT_BITS, c.core_bits)
     absorbed = c.core_bits + (numbers.WEIGHT_BITS + tree_depth(lanes)) * (lanes > 1)
     return each.times(c.rows * c.channels).plus(
         Logic(adds=absorbed, masks=c.core_bits, registers=absorbed).times(-in_dsp * c.channels),
         _drain(c, c.tokens, c.core_bits),
-        _picker(c, c.channels // lanes, c.rows).times(lanes),
-        Logic(gates=2 * lanes * c.rows, registers=(lanes + 1) * weights + 2 * lanes * c.rows),
+    )
+
+
+def _nibble_array(c: Config, family: str, in_dsp: int) -> Logic:
+    bits, columns = c.core_bits - numbers.NIBBLE_BITS, 2 * c.channels + 1
+    each = _unsigned_accumulator(c.dense_lanes, numbers.NIBBLE_BITS, bits, family)
+    joiner = Logic(adds=bits + c.core_bits, masks=bits + c.core_bits, registers=3 * c.core_bits)
+    return each.times(c.rows * columns).plus(
+        Logic(adds=13, registers=50).times(-in_dsp * columns),
+        _drain(c, c.tokens, bits).times(2),
+        joiner.times(c.neuron_lanes),
     )
 
 
@@ -113,7 +153,7 @@ def _sparse(c: Config) -> Logic:
     )
 
 
-def _attention(c: Config) -> Logic:
+def _attention(c: Config, family: str) -> Logic:
     keys, total = c.attention_keys, c.attention_bits - 1
     score = Logic(
         adds=c.score_bits,
@@ -123,7 +163,7 @@ def _attention(c: Config) -> Logic:
     )
     addresses = tree_depth(c.attention_words) + tree_depth(c.max_keys)
     return _drain(c, 1, total).plus(
-        _accumulator(keys, c.score_bits, total).times(c.spike_word_bits),
+        _unsigned_accumulator(keys, c.score_bits, total, family).times(c.spike_word_bits),
         score.times(keys * c.steps),
         Logic(
             adds=6 * addresses, muxes=4 * addresses, gates=2 * c.spike_word_bits + 3 * c.channels
@@ -138,4 +178,6 @@ def _generator(c: Config) -> Logic:
         gates=c.sum_bits + 50,
         registers=8 * c.sum_bits + 190 + 24 * c.steps,
     )
+    if c.pool_words:
+        lane = lane.plus(Logic(adds=32, muxes=64, gates=4, registers=140))
     return lane.times(c.neuron_lanes)

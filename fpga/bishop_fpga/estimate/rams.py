@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from math import ceil
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.attention import core as attention
 from bishop_hw.gateware.cores import dense, lanes, sparse
+from bishop_hw.gateware.lib.ram import slice_depths
 from bishop_hw.gateware.memory import scanner, store
 from bishop_hw.latencies import BURSTS_IN_FLIGHT, tree_depth
 
@@ -31,8 +33,11 @@ class Ram(NamedTuple):
 def rams(c: Config) -> Iterator[Ram]:
     """A test holds this to the RAMs of the elaborated design."""
     block_bits, word, row = tree_depth(c.weight_blocks), c.spike_word_bits, 8 * c.channels
-    yield Ram("spike_buffer", word, ceil(c.spike_words / c.tokens), c.tokens)
-    yield Ram("stream_buffer", c.stream_word_bits, c.stream_words)
+    tile_beats = c.tile_groups * c.tokens * c.beats
+    for depth in slice_depths(ceil(c.spike_words / c.tokens)):
+        yield Ram("spike_buffer", word, max(depth, 2), c.tokens)
+    for depth in slice_depths(c.stream_words):
+        yield Ram("stream_buffer", c.stream_word_bits, max(depth, 2))
     yield Ram("port", 4 + MAX_BURST.bit_length(), BURSTS_IN_FLIGHT, clocked=False)
     yield Ram("port", c.bus_bits + 4, 2, clocked=False)
     yield Ram("port", c.bus_bits, 2, clocked=False)
@@ -42,7 +47,12 @@ def rams(c: Config) -> Iterator[Ram]:
     yield Ram("generator", c.neuron_lanes * c.sum_bits, c.partial_words)
     yield Ram("generator", c.neuron_channels * _SCALE_BITS, c.scale_words)
     carry_bits = c.neuron_channels * (numbers.MEMBRANE_BITS + 1)
-    yield Ram("generator", carry_bits, max(c.tokens * c.beats, 2), clocked=False)
+    yield Ram("generator", carry_bits, tile_beats, clocked=False)
+    if c.pool_words:
+        for bits, depth in product(
+            (c.stream_word_bits, c.neuron_lanes), (c.pool_slots, c.pool_words)
+        ):
+            yield Ram("generator", bits, max(depth, 2))
 
     for core, count in ("dense", c.dense_lanes), ("sparse", c.sparse_lanes):
         if count:
@@ -50,7 +60,7 @@ def rams(c: Config) -> Iterator[Ram]:
             yield Ram(core, entry, lanes.LANE_DEPTH, count, clocked=False)
             yield Ram(core, row, max(lanes.bank_depth(c, count), 2), count)
     if c.dense_lanes:
-        yield Ram("dense", c.neuron_lanes * c.core_bits, dense.TILES_AHEAD * c.tokens * c.beats)
+        yield Ram("dense", c.neuron_lanes * c.core_bits, dense.TILES_AHEAD * tile_beats)
     if count := c.sparse_lanes:
         address_bits = tree_depth(lanes.bank_depth(c, count))
         yield Ram("sparse", address_bits, 2 * c.rows * c.pass_features // count, count)

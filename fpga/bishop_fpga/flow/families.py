@@ -19,6 +19,7 @@ class Family:
     name: str
     synth: str
     costs: Mapping[str, Area]
+    keeps_element_names: bool = True
     coarse: str = "opt_expr; opt_clean; opt -nodffe -nosdff; wreduce; peepopt; opt_clean"
     mapping: str = "{synth} -run coarse:check"
     fold: Callable[[Netlist], None] = lambda netlist: None
@@ -39,6 +40,7 @@ def _fold_xilinx(netlist: Netlist) -> None:
 # Wide-LUT multiplexers are off: ABC buys speed with them at up to twice the LUTs.
 XILINX = Family(
     name="xilinx",
+    keeps_element_names=False,
     synth="synth_xilinx -family xc7 -nowidelut -noiopad -noclkbuf",
     # A comparison takes one LUT6_2 for two bits, where Yosys would spend two LUT6s on three.
     coarse="{synth} -run prepare:coarse; techmap -map +/cmp2lut.v -D LUT_WIDTH=6; "

@@ -21,7 +21,7 @@ _READERS = {".v": "read_verilog", ".sv": "read_verilog -sv", ".il": "read_rtlil"
 
 # Amaranth names an array's element `a[0]`, which Yosys can mistake for bit 0 of `a` when it reads
 # ABC's result (YosysHQ/yosys issue 4349). Those names make timing reports readable, so they are
-# hidden only after such a clash.
+# hidden only after such a clash, or on a family whose large designs always have one.
 _NAME_CLASH = re.compile(
     r"Executing (ABC_OPS_REINTEGRATE|AIGER frontend).*\n(.*\n){0,4}ERROR: Assert"
 )
@@ -99,7 +99,7 @@ def run_yosys(
     yosys, log, start = tools.find("yosys"), folder / "yosys.log", time.monotonic()
 
     def run() -> None:
-        for repair in [], [_HIDE_ELEMENTS]:
+        for repair in [[]] * family.keeps_element_names + [[_HIDE_ELEMENTS]]:
             left = None if time_limit is None else time_limit - (time.monotonic() - start)
             script = [*reading, *repair, *mapping]
             status = run_script(script, folder, time_limit=left, on_poll=on_poll, check=False)

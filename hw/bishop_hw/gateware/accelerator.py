@@ -113,13 +113,11 @@ class Accelerator(wiring.Component):
             control.events.words_written.eq(fired(self.memory.write_data)),
         ]
 
-        probe, spikes = data.View(PROBE, self.probe), compute.generator.spikes
+        probe = data.View(PROBE, self.probe)
         m.d.comb += [
             probe.running.eq(control.running),
             probe.retire.eq(compute.done),
-            probe.spikes_valid.eq(spikes.enable),
-            probe.spikes_address.eq(spikes.address),
-            probe.spikes.eq(spikes.data),
+            *compute.watch_spikes(probe),
             probe.counters.eq(control.counters),
         ]
         return top

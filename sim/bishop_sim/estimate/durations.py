@@ -14,7 +14,6 @@ from bishop_sw.compiler.program import LayerInfo
 _ISSUE = latencies.ISSUE + latencies.DECODE
 _PORT = latencies.GUARD + latencies.QUEUE + 2  # and the cycles that it takes to ask
 # These differ with the data and with the core that ends last, so they are fitted to simulation.
-_CORES = latencies.STRATIFIER + latencies.DENSE_CORE - 1
 _ATTENTION = 3
 _SCORER = latencies.SCORER + 14
 _RANKED_BITS = 14
@@ -61,22 +60,26 @@ def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
     reads *= scan.words * scan.kernel_rows * scan.kernel_columns
     tiles = drain.groups * drain.rows * drain.columns * drain.chunks
     generator = latencies.generator(config)
+    tile_beats = drain.tokens * config.beats << drain.paired
+    # Pooling gives a token for every other row and column.
+    pools = drain.pool.enable and not drain.pool.of_spikes
+    giving = 0 if drain.suspend else tiles / 2 if pools else tiles
 
     def through_generator(cycles: float, latency: float) -> float:
-        """A token's next chunk waits for its membranes."""
-        passes = drain.planes * drain.parts * drain.tokens * config.beats
-        waiting = 0 if drain.suspend else tiles // drain.chunks * (drain.chunks - 1)
-        cycles = max(cycles, tiles * passes)
-        spacing = generator + config.beats
-        return max(cycles, tiles * passes + waiting * (spacing - passes)) + latency + generator
+        """A tile's next chunk waits for its membranes."""
+        tile = max(cycles / tiles, drain.planes * drain.parts * tile_beats)
+        carries = drain.spikes.enable and not drain.neurons.memoryless
+        waiting = carries * giving * (drain.chunks - 1) / drain.chunks
+        wait = max(latencies.neurons(config) + 1 - tile, 0)
+        return tiles * tile + waiting * wait + latency + generator
 
     match instruction:
         case isa.Convolve():
             cores = reads * (layer.word_cycles or 1)
             one_pass = cores / tiles / drain.planes / drain.parts
             # The last pass is sorted before the sparse core begins it, and then drained.
-            tail = drain.tokens * config.beats + one_pass * bool(config.sparse_lanes) / 2
-            cycles = through_generator(cores, _CORES + tail)
+            tail = tile_beats + one_pass * bool(config.sparse_lanes) / 2
+            cycles = through_generator(cores, latencies.dense_core(config) + tail)
         case isa.Attend(slices=slices, token_chunks=chunks):
             groups = max(ceil(scan.rows * layer.kept_keys / config.attention_keys), 1)
             cell = layer.kept_queries * max(groups, config.beats)
@@ -96,7 +99,10 @@ def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
             cycles = through_generator(reads * config.beats, 0)
     cycles += _ISSUE + latencies.SCANNER + 1  # a register stands before the spike generator
 
-    results = 0 if drain.suspend else tiles * (1 if drain.one_token else drain.tokens) / cycles
+    tokens = (1 if drain.one_token else drain.tokens) / (
+        2 if pools else 4 if drain.pool.enable else 1
+    )
+    results = giving * tokens * (1 + drain.paired) / cycles
     from_stream = opcode in (Opcode.POOL, *isa.SELECTOR_OPCODES)
     reading = {
         Buffer.SPIKES: 0 if from_stream else reads / cycles,

@@ -80,6 +80,10 @@ def _finalists(graph: Graph, board: Board, density: float) -> Iterator[Config]:
 def _shapes(graph: Graph, board: Board) -> Iterator[Config]:
     kinds = {type(node) for node in graph.nodes}
     units = {"max_tokens": 16 * (nodes.Gather in kinds), "dsp_rows": 0}
+    units |= {
+        "column_bits": graph.precision.weight_bits,
+        "pool_words": 128 * (nodes.MaxPool in kinds),
+    }
     limits = {"max_keys": 16, "attention_words": 16, "max_head_width": 32, "sum_bits": 22}
     lanes, keys = (0, 1, 2, 4, 8, 16), (1, 2, 4) if nodes.Attention in kinds else (0,)
     for steps, channels, attention_keys in product((2, 4, 8), (8, 16, 32), keys):
@@ -105,12 +109,14 @@ def _rough_cycles(graph: Graph, c: Config, density: float) -> float:
         if isinstance(node, nodes.Conv):
             tokens = c.tokens if node.stride[1] == 1 else 1
             words = ceil_div(node.weight.shape[1], c.channels) * prod(node.weight.shape[2:])
-            tile = max(words * word_cycles, c.tokens * c.beats)
+            tile = max(words * word_cycles / min(c.tile_groups, groups), c.tokens * c.beats)
             total += groups * height * ceil_div(width, tokens) * tile
         elif isinstance(node, nodes.Attention):
             groups = node.heads * ceil_div(channels // node.heads, c.channels)
             total += groups * height * width * max(height * width / c.attention_keys, c.beats)
-        elif isinstance(node, nodes.MaxPool | nodes.SumPool):
+        elif isinstance(node, nodes.MaxPool | nodes.SumPool) and not (
+            isinstance(node, nodes.MaxPool) and node.stride == (2, 2)  # the pooler's
+        ):
             total += groups * height * width * prod(node.kernel) * c.beats
     return total * ceil_div(graph.steps, c.steps)
 

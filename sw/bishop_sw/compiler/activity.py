@@ -53,14 +53,14 @@ def tune(network: Network, config: Config, tuning: Tuning) -> dict[Layer, Activi
             windows = _sample_windows(layer, config, inputs, network.inputs.get(source))
             spikes = windows.sum(-1, dtype=np.uint8)
             choices = _choices(config, threshold)
-            times = _window_cycles(windows, spikes, config, choices)
+            times = _window_cycles(windows, spikes, config, choices, layer.twins)
             costs = {each: time + smoothing for each, (time, smoothing) in times.items()}
             cycles = min(costs.values())
             # Of equally quick choices, the highest leaves the big dense array idle the most.
             layer.threshold = max(each for each in choices if costs[each] <= cycles * EQUALLY_QUICK)
-            repeats = source.depth if layer.fold == isa.Fold.SUM else source.planes
+            repeats = source.depth if layer.fold == isa.Fold.SUM else layer.planes
             layer.cycles_per_tile = cycles * repeats
-            rate = times[layer.threshold][0] / layer.blocks_per_group
+            rate = times[layer.threshold][0] / layer.taps
             activity[layer] = Activity(float(windows.mean()), float((spikes > 0).mean()), rate)
         elif isinstance(layer, Attending):
             key_groups = ceil_div(source.height * source.width, config.attention_keys)
@@ -108,13 +108,13 @@ def _sample_windows(
 ) -> NDArray[np.bool_]:
     """`[window][word][feature][row]`, for windows drawn from all over the layer."""
     random = np.random.default_rng(0)
-    source, window, output = layer.sources[0], layer.window, layer.output
-    count = max(16, SAMPLED_BUNDLES // (layer.blocks_per_group * config.channels))
-    shape = (count, layer.blocks_per_group, config.channels, config.rows)
+    source, window, (height, width) = layer.sources[0], layer.window, layer.grid
+    count = max(16, SAMPLED_BUNDLES // (layer.taps * config.channels))
+    shape = (count, layer.taps, config.channels, config.rows)
     if not isinstance(values, Mapping):
         samples = _assumed_values(layer, config, values)
     elif layout:
-        samples = layout.pad(values[source.name].astype(np.uint8))
+        samples = layout.arrange(values[source.name].astype(np.uint8))
     else:
         samples = values[source.name]
 
@@ -130,8 +130,8 @@ def _sample_windows(
     channel_at[source.places] = np.arange(len(source.places))
     channel = channel_at[word * config.channels + along(4, config.channels)]
     token, step = along(5, config.tokens), along(6, config.steps)
-    row = draw(output.height) * window.stride[0] + along(2, window.kernel[0]) - window.padding[0]
-    column = draw(output.width, layer.tokens(config)) * window.stride[1] + token
+    row = draw(height) * window.stride[0] + along(2, window.kernel[0]) - window.padding[0]
+    column = draw(width, layer.tokens(config)) * window.stride[1] + token
     column = column + along(3, window.kernel[1]) - window.padding[1]
     if layer.fold == isa.Fold.BITS:
         time, bit = np.zeros_like(step), draw(layouts.INPUT_BITS, config.steps) + step
@@ -163,7 +163,11 @@ def _assumed_values(layer: Convolution, config: Config, density: float) -> NDArr
 
 
 def _window_cycles(
-    windows: NDArray[np.bool_], spikes: NDArray[np.uint8], config: Config, thresholds: range
+    windows: NDArray[np.bool_],
+    spikes: NDArray[np.uint8],
+    config: Config,
+    thresholds: range,
+    twins: int,
 ) -> dict[int, tuple[float, float]]:
     """By threshold: a window's cycles, and a small term that favours balanced cores."""
     count, words = spikes.shape[:2]
@@ -180,9 +184,10 @@ def _window_cycles(
         rows = windows[:, part].reshape(count, -1, lanes, config.rows).transpose(0, 2, 1, 3)
         by_row = left.astype(np.float32) @ rows.astype(np.float32)
         sparse = by_row.max(1).clip(min=1).sum(2, dtype=np.float64) + 0.5
+        sparse *= bool(config.sparse_lanes)
         busier = QUEUE_SLACK * np.maximum(dense.mean(0), sparse.mean(0))
         busier += (1 - QUEUE_SLACK) * np.maximum(dense, sparse).mean(0)
-        floor = max(len(piece), config.tokens * config.beats)
+        floor = max(len(piece), twins * config.tokens * config.beats)
         # Under the floor the cores do not set the time, but balancing them still smooths it.
         totals += [np.maximum(busier, floor), 0.05 * np.minimum(busier, floor)]
     return dict(zip(thresholds, zip(*totals.tolist(), strict=True), strict=True))

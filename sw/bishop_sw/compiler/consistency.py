@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import prod
 from typing import TYPE_CHECKING
 
-from bishop_hw import layouts
+from bishop_hw import isa, layouts
 from bishop_hw.isa import Buffer
 from bishop_sw.compiler.inputs import InputLayout
 from bishop_sw.compiler.limits import WEIGHT_WIDTHS
@@ -69,9 +69,11 @@ def _packed_bytes(program: "Program", source: Input, layout: InputLayout) -> int
         pixels = len(layout.pad_value) == channels and all(0 <= v < 256 for v in layout.pad_value)
         _require(pixels and min(layout.border) >= 0, "its input has an impossible border")
         sides = [side + 2 * border for side, border in zip(sides, layout.border, strict=True)]
-    chunks = ceil_div(program.graph.steps, config.steps)
-    words = layouts.INPUT_BITS // config.steps if layout.still else layouts.INPUT_BITS * chunks
-    words *= ceil_div(channels, config.channels) * prod(sides)
+    _require(not (layout.still and layout.bits_as_channels), "its input has two layouts at once")
+    words = layout.planes(config) * (
+        1 if layout.still else ceil_div(program.graph.steps, config.steps)
+    )
+    words *= ceil_div(layout.channels(channels), config.channels) * prod(sides)
     return words * layouts.word_bytes(config, Buffer.SPIKES)
 
 
@@ -99,7 +101,7 @@ def _check_origins(program: "Program", origins: dict[str, Integers]) -> None:
             0 <= tile["sample"] < program.batch
             and 0 <= tile["first_row"] < tile["first_row"] + tile["rows"] <= height
             and 0 <= tile["first_column"] < tile["first_column"] + tile["columns"] <= width
-            and 0 < tile["groups"] * tile["rows"] * tile["columns"] <= program.config.spike_words,
+            and 0 < tile["groups"] * tile["rows"] * tile["columns"] <= 1 << isa.ADDRESS_BITS,
             f"a tile of {name!r} is outside the layer",
         )
 

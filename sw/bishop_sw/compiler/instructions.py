@@ -75,9 +75,13 @@ def sweep(
     weight_block: int = 0,
 ) -> isa.Draining:
     """A convolution or pooling of `ends.tile`, over one part of the window and some bit planes."""
-    tile, window, tokens = ends.tile, layer.window, layer.tokens(config)
+    tile, window, tokens = layer.swept(ends.tile), layer.window, layer.tokens(config)
     convolving = isinstance(layer, Convolution)
     fold = layer.fold if isinstance(layer, Convolution) else Fold.NONE
+    paired = isinstance(layer, Convolution) and layer.is_paired(tile.groups)
+    pool = layer.pool if isinstance(layer, Convolution) else None
+    by_digits = layer.planes > source.tensor.planes
+    plane_stride = 0 if by_digits else source.plane_stride
     folded_chunks = source.tensor.chunks if fold == Fold.SUM else 1
     first_row = window.reach(0, tile.rows, part.rows).start - source.tile.rows.start
     first_column = window.reach(1, tile.columns, part.columns).start - source.tile.columns.start
@@ -85,17 +89,17 @@ def sweep(
     start = (
         source.start
         + (first_group - source.tile.groups.start) * source.group_stride
-        + planes.start * source.plane_stride
+        + planes.start * plane_stride
         + first_row * source.row_stride
         + first_column
     )
     column_stride = window.stride[1] * tokens
     loops = {
-        "groups": (len(tile.groups), source.group_stride * layer.slides),
+        "groups": (len(tile.groups) >> paired, source.group_stride * layer.slides),
         "rows": (len(tile.rows), source.row_stride * window.stride[0]),
         "columns": (ceil_div(len(tile.columns), tokens), column_stride),
         "chunks": (layer.output.chunks, source.chunk_stride * (fold == Fold.NONE)),
-        "planes": (len(planes) * folded_chunks, source.plane_stride // folded_chunks),
+        "planes": (len(planes) * folded_chunks, plane_stride // folded_chunks),
         "words": (len(part.words), source.group_stride),
         "kernel_rows": (len(part.rows), source.row_stride),
         "kernel_columns": (len(part.columns), 1),
@@ -117,18 +121,21 @@ def sweep(
         width=len(source.tile.columns),
         weight_block=weight_block,
         one_token=tokens == 1,
+        weights_by_plane=by_digits,
     )
 
     counts = (scan.groups, scan.rows, scan.columns, scan.chunks)
 
     def strides(view: View) -> tuple[int, ...]:
         row_stride = view.group_stride if uniform else view.row_stride
-        return view.group_stride, row_stride, tokens, view.chunk_stride
+        return view.group_stride, row_stride, 0 if pool else tokens, view.chunk_stride
 
     # The cores give every token of a bundle, wanted or not.
     drain = replace(
         _drain(config, steps, layer, counts, ends, strides),
+        paired=paired,
         planes=len(planes),
+        byte_planes=by_digits,
         parts=folded_chunks * len(passes),
         tokens=config.tokens if convolving else 1,
         last_tokens=(len(tile.columns) - 1) % tokens + 1,
@@ -137,7 +144,13 @@ def sweep(
         maximum=isinstance(layer, Pooling) and layer.maximum,
         signed=source.tensor.signed and planes.start == 0,
     )
+    if pool:
+        leads = pool.leads(ends.tile.rows), pool.leads(ends.tile.columns)
+        drain = replace(drain, pool=isa.MaxPool(True, bool(pool.spikes), pool.kernel == 3, *leads))
     if isinstance(layer, Convolution):
+        if seen := layer.unpooled(ends.tile):
+            apart = seen.group_stride, seen.row_stride, tokens, seen.chunk_stride
+            drain = replace(drain, stream=replace(isa.TilePath.of(0, counts, apart), enable=False))
         return isa.Convolve(scan=scan, drain=drain, dense_above=layer.threshold)
     return isa.Pool(scan=scan, drain=drain)
 
@@ -148,7 +161,7 @@ def bit_planes(instruction: isa.Draining, planes: View) -> Iterator[isa.Draining
     for plane in range(tensor.planes):
         bit = tensor.lowest_bit + tensor.planes - 1 - plane
         spikes = replace(drain.spikes, start=planes.start + plane * planes.plane_stride)
-        neurons = isa.Neurons(threshold=1, one_bit=True, bit=bit)
+        neurons = isa.Neurons(threshold=1, memoryless=True, one_bit=True, bit=bit)
         yield replace(instruction, drain=replace(drain, spikes=spikes, neurons=neurons))
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bishop_hw import isa
+from bishop_hw import isa, layouts
 from bishop_hw.config import Config
-from bishop_sw.compiler.tensors import Tensor, Tile
+from bishop_sw.compiler.tensors import Tensor, Tile, View, even_pieces, pieces
 from bishop_sw.graph.nodes import Affine, Pair
 
 
@@ -34,6 +34,24 @@ class Window(NamedTuple):
         return range(first + offset, last + offset + 1)
 
 
+class Pooled(NamedTuple):
+    """A square max pool with a stride of 2, over a `grid` of a layer's results as they are made."""
+
+    grid: Pair
+    kernel: int
+    padding: int
+    spikes: Tensor | None = None
+    """If it pools spikes, what they are before that. They are stored nowhere."""
+
+    def reach(self, outputs: range) -> range:
+        """The rows or columns, padding included, that `outputs` are the maxima of."""
+        return range(2 * outputs[0] - self.padding, 2 * outputs[-1] - self.padding + self.kernel)
+
+    def leads(self, outputs: range) -> bool:
+        """Whether the first window begins a place before its last two, as `isa.MaxPool` asks."""
+        return self.kernel == 3 and self.reach(outputs).start >= 0
+
+
 @dataclass(eq=False, kw_only=True)
 class Layer:
     """Sums from `sources`, scaled by `affine`, plus `residual`, to `stream` and to `spikes`."""
@@ -49,7 +67,9 @@ class Layer:
     neurons: isa.Neurons | None = None
     """If there are none, `spikes` gets bit planes of the values."""
     cycles_per_tile: float = 0
-    """The cost model's figure for one group, bundle of tokens and chunk."""
+    """The cost model's figure for `twins` groups, a bundle of tokens and a chunk."""
+    twins: int = 1
+    """The groups that a tile has at once: 2 where 4-bit weights go in pairs."""
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -65,13 +85,43 @@ class Layer:
         return self.stream or self.outputs[0]
 
     @property
+    def fired(self) -> Tensor | None:
+        """The spikes of its neurons."""
+        return self.spikes if self.neurons else None
+
+    @property
     def slides(self) -> bool:
         """Whether different output groups read different source groups."""
         return True
 
+    @property
+    def planes(self) -> int:
+        """How often it goes over its window, each time with less significance."""
+        return self.sources[0].planes
+
+    @property
+    def keeps_places(self) -> bool:
+        """Whether what a tile reads of the source includes the tile's own tokens."""
+        return False
+
     def tokens(self, config: Config) -> int:
         """Tokens in one of its tiles."""
         return 1
+
+    def swept(self, tile: Tile) -> Tile:
+        """The sums that `tile` of the output is made from."""
+        return tile
+
+    def swept_size(self, rows: int, columns: int) -> Pair:
+        """The most rows and columns that `swept` gives for so many of the output."""
+        return rows, columns
+
+    def slabs(self, groups: range, most: int) -> list[range]:
+        """`groups`, cut for instructions of at most `most`. An odd one out has no twin."""
+        sets, odd = divmod(len(groups), self.twins)
+        size = len(even_pieces(range(sets), most // self.twins)[0]) * self.twins if sets else 1
+        paired, alone = groups[: len(groups) - odd], groups[len(groups) - odd :]
+        return pieces(paired, size) + pieces(alone, 1)
 
     def source_groups(self, groups: range) -> range:
         return groups
@@ -85,7 +135,7 @@ class Layer:
 
     def source_tile(self, tile: Tile, part: Part | None = None) -> Tile:
         """What `tile` of the output reads of each source, for the whole window or a part of it."""
-        source, window = self.sources[0], self.window
+        source, window, tile = self.sources[0], self.window, self.swept(tile)
         groups = self.source_groups(tile.groups)
         if part and not self.slides:
             groups = part.words
@@ -99,7 +149,8 @@ class Convolution(Layer):
     """Spikes or bit planes through the dense and sparse cores."""
 
     blocks: NDArray[np.int8]
-    """`[output group][word][kernel row][kernel column][feature][output]`."""
+    """`[output group][digit][word][kernel row][kernel column][feature][output]`. A weight that is
+    too wide for the cores has several digits of a byte, highest first."""
     weight_bits: int
     depthwise: bool
     """Each output group reads the source group of its own number, and no other."""
@@ -107,22 +158,81 @@ class Convolution(Layer):
     threshold: int = 0
     uniform: bool = False
     """One group's weights and scales serve all. Only if depthwise, with one row of outputs."""
+    pool: Pooled | None = None
+
+    @property
+    def digits(self) -> int:
+        return self.blocks.shape[1]
 
     @property
     def words(self) -> int:
-        return self.blocks.shape[1]
+        return self.blocks.shape[2]
 
     @cached_property
+    def taps(self) -> int:
+        """Words in a window."""
+        return prod(self.blocks.shape[2:5])
+
+    @property
     def blocks_per_group(self) -> int:
-        return prod(self.blocks.shape[1:4])
+        return self.digits * self.taps
+
+    @property
+    def planes(self) -> int:
+        return self.digits * self.sources[0].planes
+
+    @property
+    def fired(self) -> Tensor | None:
+        return (self.pool and self.pool.spikes) or super().fired
+
+    def unpooled(self, tile: Tile) -> View | None:
+        """If it pools spikes, the cells at which a simulation sees them before that."""
+        spikes = self.pool and self.pool.spikes
+        return View.packed(spikes, self.swept(tile), 0) if spikes else None
+
+    @property
+    def grid(self) -> Pair:
+        """The height and width of its sums."""
+        return self.pool.grid if self.pool else (self.output.height, self.output.width)
 
     @property
     def slides(self) -> bool:
         return self.depthwise
 
+    @property
+    def keeps_places(self) -> bool:
+        kernel, stride, padding = self.window
+        centred = all(side == 2 * pad + 1 for side, pad in zip(kernel, padding, strict=True))
+        return centred and stride == (1, 1) and not self.pool
+
     def tokens(self, config: Config) -> int:
         # Only neighbouring cells are sure to be in different banks.
-        return config.tokens if self.window.stride[1] == 1 and self.output.width > 1 else 1
+        return config.tokens if self.window.stride[1] == 1 and self.grid[1] > 1 else 1
+
+    def swept(self, tile: Tile) -> Tile:
+        if not self.pool:
+            return tile
+        rows, columns = (
+            _clip(self.pool.reach(outputs), self.grid[axis])
+            for axis, outputs in enumerate((tile.rows, tile.columns))
+        )
+        return tile._replace(rows=rows, columns=columns)
+
+    def swept_size(self, rows: int, columns: int) -> Pair:
+        if not self.pool:
+            return rows, columns
+        (height, width), extra = self.pool.grid, self.pool.kernel - 2
+        return min(2 * rows + extra, height), min(2 * columns + extra, width)
+
+    def is_paired(self, groups: range) -> bool:
+        return self.twins > 1 and len(groups) > 1
+
+    def weights(self, groups: range, digits: range, part: Part) -> NDArray[np.integer]:
+        """The blocks of one instruction, as the weight buffer holds them."""
+        blocks = self.blocks[
+            tuple(slice(axis.start, axis.stop) for axis in (groups, digits, *part))
+        ]
+        return layouts.pair_weights(blocks) if self.is_paired(groups) else blocks
 
     def source_groups(self, groups: range) -> range:
         return groups if self.depthwise else range(self.words)

@@ -61,8 +61,7 @@ def compile_graph(
         if plan.homes[tensor] is Home.MEMORY:
             addresses[tensor] = VARIABLES + input_bytes + offset
     scheduler = Scheduler(plan, graph.steps, addresses)
-    for root, tiling in plan.nests.items():
-        scheduler.run(root, tiling)
+    scheduler.run()
 
     image, entries = _image(scheduler, config, input_bytes + plan.working_bytes)
     executable = Executable(
@@ -85,11 +84,7 @@ def compile_graph(
         inputs=tuple(network.inputs.values()),
         layers=tuple(_describe(layer, graph, plan, activity[layer]) for layer in numbers),
         origins=np.array([_origin_row(each, numbers[each.layer]) for each in scheduler.origins]),
-        places={
-            layer.spikes.name: layer.spikes.places
-            for layer in network.layers
-            if layer.spikes and layer.neurons
-        },
+        places={fired.name: fired.places for layer in network.layers if (fired := layer.fired)},
         estimated_cycles=0,
         readout_places=tuple(tensor.places for tensor in network.readouts),
     )
@@ -111,7 +106,7 @@ def with_activity(program: Program, values: Values | float) -> Program:
 
 
 def _size(tensor: Tensor, plan: Plan) -> int:
-    return plan.context.batch * tensor.cells * tensor.cell_bytes(plan.context.config)
+    return plan.batch * tensor.cells * tensor.cell_bytes(plan.context.config)
 
 
 def _image(
@@ -154,11 +149,15 @@ def _cycle_limit(network: Network, plan: Plan) -> int:
     config = plan.context.config
     worst_word = config.channels * config.rows // max(config.sparse_lanes, 1)
     words = sum(
-        layer.output.cells * layer.sources[0].depth * layer.blocks_per_group
+        layer.output.groups
+        * prod(layer.grid)
+        * layer.output.chunks
+        * layer.sources[0].depth
+        * layer.blocks_per_group
         for layer in network.layers
         if isinstance(layer, Convolution)
     )
-    return round(4 * plan.context.batch * words * worst_word + 100 * plan.cycles) + 100_000
+    return round(4 * plan.batch * words * worst_word + 100 * plan.cycles) + 100_000
 
 
 def _origin_row(origin: Origin, layer: int) -> list[int]:
@@ -180,7 +179,7 @@ def _describe(layer: Layer, graph: Graph, plan: Plan, activity: Activity) -> Lay
     return LayerInfo(
         name=layer.name,
         kind=type(layer).__name__.lower(),
-        spikes=layer.spikes.name if layer.spikes and layer.neurons else None,
+        spikes=layer.fired.name if layer.fired else None,
         homes={role: plan.homes[tensor].value for role, tensor in outputs.items() if tensor},
         tile=list(tiling.extent) if tiling else None,
         dense_adds=adds,

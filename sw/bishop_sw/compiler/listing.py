@@ -73,7 +73,10 @@ def _compute(instruction: isa.Compute) -> str:
     words += [f"{name}={count}" for name, count in counts if count > 1]
     labels = {"ecp_threshold": "ecp={}", "classes": "classes={}", "keep": "keep={}", "rest": "rest"}
     words += [labels[k].format(v) for k, v in vars(instruction).items() if k in labels and v]
-    words += [flag for flag in ("maximum", "signed", "resume", "suspend") if getattr(drain, flag)]
+    flags = ("paired", "byte_planes", "maximum", "signed", "resume", "suspend")
+    words += [flag for flag in flags if getattr(drain, flag)]
+    if drain.pool.enable:
+        words.append(f"{'spike_' * drain.pool.of_spikes}pool={2 + drain.pool.overlap}")
     if drain.fold != Fold.NONE:
         words.append(f"fold={drain.fold.name.lower()}")
     if drain.neurons.one_bit:

@@ -23,15 +23,18 @@ from bishop_sw.compiler.layers import (
     Convolution,
     Gathering,
     Layer,
+    Pooled,
     Pooling,
     Scoring,
     Window,
 )
+from bishop_sw.compiler.slicing import can_pool
 from bishop_sw.compiler.tensors import Tensor, ceil_div
 from bishop_sw.graph import nodes
 from bishop_sw.graph.nodes import Affine, Graph, Integers, Node
 
 POINTWISE = Window()
+POOLER_WINDOWS = [Window((side,) * 2, (2, 2), (pad,) * 2) for side, pad in ((2, 0), (3, 0), (3, 1))]
 
 
 @dataclass(frozen=True)
@@ -83,12 +86,9 @@ class _Lowering:
             case nodes.Conv():
                 self.streams[node.name] = self.lower_conv(node).output
             case nodes.MaxPool() if self.graph.bounds[source] == (0, 1):
-                window = Window(node.kernel, node.stride, node.padding)
-                self.fire(node, self.count(node, self.as_planes(source), window), threshold=1)
+                self.lower_spike_pool(node)
             case nodes.MaxPool():
-                window = Window(node.kernel, node.stride, node.padding)
-                layer = self.pool(node, self.as_stream(source), window, maximum=True)
-                self.streams[node.name] = layer.output
+                self.streams[node.name] = self.lower_max_pool(node).output
             case nodes.SumPool():
                 window = Window(node.kernel, node.stride, node.padding)
                 layer = self.pool(node, self.as_stream(source), window, affine=node.affine)
@@ -111,17 +111,47 @@ class _Lowering:
 
     def lower_conv(self, node: nodes.Conv) -> Layer:
         window = Window((node.weight.shape[2], node.weight.shape[3]), node.stride, node.padding)
-        if node.pad_value is not None:
-            source = self.input(node.padding, tuple(node.pad_value.tolist()), node.sum_steps)
-            window = window._replace(padding=(0, 0))
-        elif node.sources[0] == self.graph.nodes[0].name and not node.drop_bits:
-            source = self.input(sum_steps=node.sum_steps)
+        weight, first = node.weight, self.graph.nodes[0]
+        if node.pad_value is not None or (node.sources[0] == first.name and not node.drop_bits):
+            layout = self.input_layout(node)
+            source = self.input(layout)
+            window = window._replace(padding=(0, 0)) if layout.pad_value else window
+            if layout.bits_as_channels:
+                weight = np.concatenate([weight << bit for bit in range(layouts.INPUT_BITS)], 1)
         else:
             source = self.as_planes(node.sources[0], node.drop_bits)
-        layer = self.convolve(node, source, node.weight, node.groups, window, node.affine)
+        layer = self.convolve(node, source, weight, node.groups, window, node.affine)
         if node.sum_steps:
             layer.fold, layer.stream = Fold.SUM, replace(layer.output, chunks=1)
         return layer
+
+    def lower_max_pool(self, node: nodes.MaxPool) -> Layer:
+        stream = self.as_stream(node.sources[0])
+        host = self.maker(stream)
+        if not host.spikes and self.join_pool(node, host):
+            host.stream = self.tensor(node, Buffer.STREAM)
+            return host
+        window = Window(node.kernel, node.stride, node.padding)
+        return self.pool(node, stream, window, maximum=True)
+
+    def lower_spike_pool(self, node: nodes.MaxPool) -> None:
+        spikes = self.as_planes(node.sources[0])
+        host = next(layer for layer in self.layers if layer.spikes is spikes)
+        if self.read_once(spikes) and self.join_pool(node, host, spikes):
+            host.stream, host.spikes = None, self.tensor(node, Buffer.SPIKES)
+            self.planes[node.name, 0] = host.spikes
+        else:
+            window = Window(node.kernel, node.stride, node.padding)
+            self.fire(node, self.count(node, spikes, window), threshold=1)
+
+    def join_pool(self, node: nodes.MaxPool, host: Layer, spikes: Tensor | None = None) -> bool:
+        """Give the pool to the pooler, if that can take it and nothing else needs the sums."""
+        if not isinstance(host, Convolution) or host.pool or host.residual:
+            return False
+        known = Window(node.kernel, node.stride, node.padding) in POOLER_WINDOWS
+        if known and self.read_once(host.output) and can_pool(host, node.kernel[0], self.config):
+            host.pool = Pooled(host.grid, node.kernel[0], node.padding[0], spikes)
+        return host.pool is not None
 
     def lower_add(self, node: Node) -> None:
         streams = [self.as_stream(source) for source in node.sources]
@@ -213,7 +243,7 @@ class _Lowering:
             counting = Convolution(
                 **common,
                 sources=(self.planes[node.name, 0],),
-                blocks=np.tile(np.eye(size, dtype=np.int8), (1, 1, *everywhere.kernel, 1, 1)),
+                blocks=np.tile(np.eye(size, dtype=np.int8), (1, 1, 1, *everywhere.kernel, 1, 1)),
                 weight_bits=self.graph.precision.weight_bits,
                 depthwise=True,
                 uniform=True,
@@ -224,7 +254,8 @@ class _Lowering:
     def as_stream(self, name: str) -> Tensor:
         if name not in self.streams:
             node = self.graph.by_name[name]
-            planes = self.input() if isinstance(node, nodes.Input) else self.planes[name, 0]
+            given = isinstance(node, nodes.Input) and InputLayout(node.still)
+            planes = self.input(given) if given else self.planes[name, 0]
             self.streams[name] = self.count(node, planes).output
         return self.streams[name]
 
@@ -243,21 +274,30 @@ class _Lowering:
             )
         return self.planes[name, lowest_bit]
 
-    def input(
-        self, border: nodes.Pair = (0, 0), pad_value: tuple[int, ...] = (), sum_steps: bool = False
-    ) -> Tensor:
+    def input_layout(self, reader: nodes.Conv) -> InputLayout:
         """A layer cannot fold both bits and time, so `sum_steps` repeats a still image."""
-        node = self.graph.nodes[0]
+        node, size = self.graph.nodes[0], self.config.channels
         assert isinstance(node, nodes.Input)
-        layout = InputLayout(node.still and not sum_steps, border, pad_value)
+        layout = InputLayout(node.still and not reader.sum_steps)
+        if reader.pad_value is not None:
+            value = tuple(reader.pad_value.tolist())
+            layout = replace(layout, border=reader.padding, pad_value=value)
+        # Side by side, the bits take a pass for each of two digits, rather than one each.
+        words = 2 * ceil_div(node.shape.channels * layouts.INPUT_BITS, size)
+        quicker = words < layouts.INPUT_BITS * ceil_div(node.shape.channels, size)
+        plain = not (layout.still or reader.sum_steps) and reader.groups == 1
+        return replace(layout, bits_as_channels=plain and quicker)
+
+    def input(self, layout: InputLayout) -> Tensor:
+        node, border = self.graph.nodes[0], layout.border
         if layout not in self.inputs:
             tensor = self.tensor(node, Buffer.SPIKES)
-            channels = node.shape.channels
+            channels = layout.channels(node.shape.channels)
             self.inputs[layout] = replace(
                 tensor,
                 places=np.arange(channels),
                 groups=ceil_div(channels, self.config.channels),
-                planes=layouts.INPUT_BITS // (self.config.steps if layout.still else 1),
+                planes=layout.planes(self.config),
                 chunks=1 if layout.still else tensor.chunks,
                 height=tensor.height + 2 * border[0],
                 width=tensor.width + 2 * border[1],
@@ -289,17 +329,24 @@ class _Lowering:
         affine: Affine | None = None,
     ) -> Convolution:
         stream = self.tensor(node, Buffer.STREAM)
-        blocks, depthwise = _weight_blocks(weight, groups, source, stream, self.config.channels)
-        still = any(key.still and tensor is source for key, tensor in self.inputs.items())
+        config, bits = self.config, self.graph.precision.weight_bits
+        layout = next((key for key, tensor in self.inputs.items() if tensor is source), None)
+        digits = weight[None]
+        if layout and layout.bits_as_channels:
+            digits, bits = _two_bytes(weight), numbers.WEIGHT_BITS
+        blocks, depthwise = _weight_blocks(digits, groups, source, stream, config.channels)
+        pairs = bits == numbers.NIBBLE_BITS and not depthwise and stream.groups > 1
+        pairs &= config.partial_words >= 2 * config.tokens * config.beats * stream.chunks
         layer = Convolution(
             name=node.name,
             sources=(source,),
             affine=self.place(affine, stream),
             window=window,
             blocks=blocks,
-            weight_bits=self.graph.precision.weight_bits,
+            weight_bits=bits,
+            twins=config.tile_groups if pairs else 1,
             depthwise=depthwise,
-            fold=Fold.BITS if still else Fold.NONE,
+            fold=Fold.BITS if layout and layout.still else Fold.NONE,
             stream=stream,
         )
         self.layers.append(layer)
@@ -342,7 +389,11 @@ class _Lowering:
     ) -> None:
         layer.spikes = self.planes[node.name, 0] = self.tensor(node, Buffer.SPIKES)
         layer.neurons = isa.Neurons(
-            threshold=threshold, decay=decay, reset=reset, subtractive=subtractive
+            threshold=threshold,
+            decay=decay,
+            reset=reset,
+            subtractive=subtractive,
+            memoryless=not (decay or reset),
         )
 
     def place(self, affine: Affine | None, output: Tensor) -> Affine:
@@ -359,16 +410,22 @@ def _weight_count(layer: Layer) -> int:
     return prod(layer.blocks.shape) if isinstance(layer, Convolution) else 0
 
 
+def _two_bytes(weight: Integers) -> Integers:
+    """Signed digits, the high one first."""
+    low = weight.astype(np.int8)
+    return np.stack([weight - low >> numbers.WEIGHT_BITS, low])
+
+
 def _weight_blocks(
-    weight: Integers, groups: int, source: Tensor, output: Tensor, size: int
+    digits: Integers, groups: int, source: Tensor, output: Tensor, size: int
 ) -> tuple[NDArray[np.int8], bool]:
     """`Convolution.blocks`, and whether only the diagonal ones were needed."""
-    outputs, inputs, *kernel = weight.shape
+    _, outputs, inputs, *kernel = digits.shape
     first_input = np.arange(outputs) // (outputs // groups) * inputs
     word, feature = np.divmod(source.places[first_input[:, None] + np.arange(inputs)], size)
     group, column = np.divmod(output.places[:, None], size)
     depthwise = source.groups == output.groups > 1 and bool((word == group).all())
     words = 1 if depthwise else source.groups
-    blocks = np.zeros((output.groups, words, *kernel, size, size), np.int8)
-    blocks[group, word % words, :, :, feature, column] = weight
+    blocks = np.zeros((output.groups, len(digits), words, *kernel, size, size), np.int8)
+    blocks[group, :, word % words, :, :, feature, column] = np.moveaxis(digits, 0, 2)
     return blocks, depthwise

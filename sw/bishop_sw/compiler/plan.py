@@ -7,6 +7,7 @@ total least, with every nest that the move touches tiled anew.
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from bishop_hw import layouts
 from bishop_hw.config import Config
@@ -16,9 +17,13 @@ from bishop_sw.compiler.limits import Limit, LimitError
 from bishop_sw.compiler.lower import Network
 from bishop_sw.compiler.slicing import slice_layer
 from bishop_sw.compiler.tensors import Tensor
-from bishop_sw.compiler.tiling import Context, Home, Tiling, best_tiling
+from bishop_sw.compiler.tiling import Context, Home, Tiling, best_tiling, rides
 
 TENSOR_BUFFERS = (Buffer.SPIKES, Buffer.STREAM)
+Homes = Mapping[Tensor, Home]
+SWEEPS = 2
+CLEARLY_QUICKER = 0.95
+"""The cost model is too rough to tell smaller gains from losses."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,35 @@ class Plan:
     addresses: dict[Tensor, int]
     """In cells for the tensors on the chip, and in bytes of working space for those in memory."""
     working_bytes: int
+    batch: int
+    """All the samples of a run. The nests run once for each `context.batch` of them."""
+    lasting: frozenset[Tensor]
+    """The inputs and outputs, which have room for the whole batch."""
 
-    @property
+    @cached_property
     def cycles(self) -> float:
-        return sum(tiling.cycles for tiling in self.nests.values())
+        """While the port is idle it loads weights ahead, as far as their buffer has room."""
+        config, total, ahead = self.context.config, 0.0, 0.0
+        room = config.weight_kib * 1024 * 3 / 4 / config.bus_bytes
+        for tiling in self.nests.values():
+            spared = min(ahead, tiling.starved)
+            total += tiling.cycles - spared
+            ahead = min(ahead - spared + tiling.idle, room)
+        return total * self.batch / self.context.batch
 
 
 def make_plan(network: Network, config: Config, batch: int) -> Plan:
-    planner = _Planner(network, config, batch)
+    """Samples go together, and share a read of the weights, only where that clearly pays."""
+    best = _best_plan(_Planner(network, config, batch, together=1))
+    for together in sorted({2, batch} if batch % 2 == 0 else {batch} - {1}):
+        trial = _best_plan(_Planner(network, config, batch, together))
+        if trial.cycles < CLEARLY_QUICKER * best.cycles:
+            best = trial
+    return best
+
+
+def _best_plan(planner: "_Planner") -> Plan:
+    network = planner.network
     tensors = [tensor for tensor in planner.context.makers if tensor not in network.outputs]
     best = planner.plan(dict.fromkeys([*network.inputs, *planner.context.makers], Home.MEMORY))
     if isinstance(best, Layer):
@@ -45,37 +71,82 @@ def make_plan(network: Network, config: Config, batch: int) -> Plan:
         raise LimitError.of(planner.context.config, [Limit(text)])
 
     # Fused streams save the most and hold no room for long, so they go first.
-    fusable = [tensor for tensor in tensors if planner.can_fuse(tensor)]
-    moves = [(tensor, Home.FUSED) for tensor in fusable if tensor.buffer == Buffer.STREAM]
-    moves += [(tensor, Home.CHIP) for tensor in sorted(tensors, key=lambda tensor: tensor.cells)]
-    moves += [(tensor, Home.FUSED) for tensor in fusable if tensor.buffer == Buffer.SPIKES]
-    for tensor, home in moves:
-        trial = planner.plan({**best.homes, tensor: home})
-        if isinstance(trial, Plan) and trial.cycles < best.cycles:
-            best = trial
+    fusions = {t: dict.fromkeys(group, Home.FUSED) for t, group in planner.fusions.items()}
+    moves = [move for tensor, move in fusions.items() if tensor.buffer == Buffer.STREAM]
+    moves += [dict.fromkeys(chain, Home.CHIP) for chain in planner.residual_chains()]
+    moves += [{tensor: Home.CHIP} for tensor in sorted(tensors, key=lambda tensor: tensor.cells)]
+    moves += [move for tensor, move in fusions.items() if tensor.buffer == Buffer.SPIKES]
+    for _ in range(SWEEPS):
+        for move in moves:
+            homes = planner.moved(best.homes, move)
+            trial = best if homes == best.homes else planner.plan(homes)
+            if isinstance(trial, Plan) and trial.cycles < best.cycles:
+                best = trial
     return best
 
 
 class _Planner:
-    def __init__(self, network: Network, config: Config, batch: int) -> None:
-        self.network = network
+    def __init__(self, network: Network, config: Config, batch: int, together: int) -> None:
+        self.network, self.batch = network, batch
         layers = network.layers
         self.context = Context(
             config,
-            batch,
+            together,
             slicings={layer: slice_layer(layer, config) for layer in layers},
             makers={tensor: layer for layer in layers for tensor in layer.outputs},
         )
         self.reads = Counter(tensor for layer in layers for tensor in layer.inputs)
         self.reader = {tensor: layer for layer in layers for tensor in layer.inputs}
         self.tilings: dict[Hashable, Tiling | None] = {}
+        read = (tensor for tensor in self.context.makers if tensor in self.reader)
+        self.fusions = {tensor: group for tensor in read if (group := self.fusion(tensor))}
 
-    def can_fuse(self, tensor: Tensor) -> bool:
+    def fusion(self, tensor: Tensor) -> tuple[Tensor, ...]:
+        """The tensors that are fused if this one is, itself included. None if it cannot be.
+
+        A stream that is made beside spikes must be the shortcut around the layers that read those.
+        """
+        maker, reader = self.context.makers[tensor], self.reader[tensor]
+        if not all(map(self.is_passed_on, maker.outputs)):
+            return ()
+        if len(maker.outputs) == 1:
+            return (tensor,)
+        if tensor is not maker.stream or tensor is not reader.residual:
+            return ()
+        group = list(maker.outputs)
+        while group[-1] in (layer := self.reader[group[-1]]).sources and layer.keeps_places:
+            if layer is reader:
+                return tuple(group)
+            if len(layer.outputs) > 1 or not self.is_passed_on(layer.output):
+                break
+            group.append(layer.output)
+        return ()
+
+    def is_passed_on(self, tensor: Tensor) -> bool:
+        """Whether one layer reads it, and could have it made tile by tile."""
+        if self.reads[tensor] != 1 or tensor in self.network.outputs:
+            return False
         maker, reader = self.context.makers[tensor], self.reader[tensor]
         # A source fetched between the parts of a window would disturb the partial sums.
         between_parts = tensor in reader.sources and self.context.slicings[reader].piecewise
-        alone = self.reads[tensor] == 1 and len(maker.outputs) == 1
-        return alone and not between_parts and not isinstance(maker, Attending | Gathering)
+        return not between_parts and not isinstance(maker, Attending | Gathering)
+
+    def residual_chains(self) -> list[list[Tensor]]:
+        """Streams that each add to the one before, and so can all be in one place."""
+        chains: dict[Tensor, list[Tensor]] = {}
+        for layer in self.network.layers:
+            if layer.residual and layer.stream:
+                chains[layer.stream] = [*chains.pop(layer.residual, [layer.residual]), layer.stream]
+        return list(chains.values())
+
+    def moved(self, homes: Homes, move: Homes) -> Homes:
+        """A fusion that loses one of its tensors is undone."""
+        homes = {**homes, **move}
+        for tensor, group in self.fusions.items():
+            if any(homes[each] is not Home.FUSED for each in group):
+                made = self.context.makers[tensor].outputs
+                homes |= {each: Home.MEMORY for each in made if homes[each] is Home.FUSED}
+        return homes
 
     def plan(self, homes: Mapping[Tensor, Home]) -> Plan | Layer:
         """The plan for these homes, or the layer at which it fails."""
@@ -87,9 +158,10 @@ class _Planner:
 
         chip = {buffer: _Arena(layouts.capacity(config, buffer)) for buffer in TENSOR_BUFFERS}
         memory = _Arena(1 << 62)
-        if self.network.readouts:  # side by side with the logits, so the host reads one block
+        # Readouts lie beside the logits, so the host reads one block; later samples spare them.
+        if self.network.readouts or batch < self.batch:
             for tensor in self.network.outputs:
-                memory.take(tensor, batch * tensor.cells * tensor.cell_bytes(config))
+                memory.take(tensor, self.batch * tensor.cells * tensor.cell_bytes(config))
         addresses: dict[Tensor, int] = {}
         nests = {}
         for index, (root, tensors) in enumerate(zip(roots, touched, strict=True)):
@@ -114,12 +186,13 @@ class _Planner:
             nests[root] = tiling
             for arena in (memory, *chip.values()):
                 arena.release(tensor for tensor in tensors if last_use[tensor] == index)
-        return Plan(self.context, homes, nests, addresses, memory.peak)
+        lasting = frozenset([*self.network.inputs, *self.network.outputs])
+        return Plan(self.context, homes, nests, addresses, memory.peak, self.batch, lasting)
 
     def nest_inputs(self, layer: Layer, homes: Mapping[Tensor, Home]) -> Iterator[Tensor]:
         for tensor in layer.inputs:
             yield tensor
-            if homes[tensor] is Home.FUSED:
+            if homes[tensor] is Home.FUSED and not rides(tensor, self.context, homes):
                 yield from self.nest_inputs(self.context.makers[tensor], homes)
 
 

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from bishop_hw import isa, layouts
+from bishop_hw import isa, layouts, numbers
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_hw.executable import Executable
@@ -100,6 +100,12 @@ class Program:
     @property
     def config(self) -> Config:
         return self.executable.config
+
+    @property
+    def adds_per_cycle(self) -> int:
+        """The cores' peak with this program's weights."""
+        pairs = self.graph.precision.weight_bits == numbers.NIBBLE_BITS
+        return self.config.adds_per_cycle * (self.config.tile_groups if pairs else 1)
 
     def instructions(self, engine: isa.Engine) -> list[isa.Instruction]:
         try:

@@ -4,11 +4,13 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bishop_hw import isa
 from bishop_hw.isa import Buffer, Engine
 
-Access = tuple[Buffer, slice]
+Cells = NDArray[np.integer]
+Access = tuple[Buffer, slice | Cells]
 
 
 class Queues:
@@ -48,23 +50,30 @@ class Queues:
 
 
 class Ring:
-    """A buffer that is filled round and round, so that loads run ahead as far as it has room."""
+    """A buffer that is filled round and round, so that loads run ahead as far as it has room.
+
+    Addresses wrap where the size is a power of two, so there a span may go on from the start.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._next = 0
-        self._held: dict[Hashable, slice] = {}
+        self._held: dict[Hashable, range] = {}
+        """Spans count on through every round."""
 
-    def find(self, key: Hashable) -> slice | None:
-        return self._held.get(key)
+    def find(self, key: Hashable) -> Cells | None:
+        span = self._held.get(key)
+        return None if span is None else np.arange(span.start, span.stop) % self._size
 
-    def take(self, key: Hashable, size: int) -> slice:
-        start = self._next if self._next + size <= self._size else 0
+    def take(self, key: Hashable, size: int) -> Cells:
+        left = -self._next % self._size
+        start = self._next + (left if left < size and not wraps(self._size) else 0)
         self._next = start + size
-        self._held = {
-            other: span
-            for other, span in self._held.items()
-            if span.stop <= start or span.start >= self._next
-        }
-        self._held[key] = slice(start, self._next)
-        return self._held[key]
+        oldest = self._next - self._size
+        self._held = {other: span for other, span in self._held.items() if span.start >= oldest}
+        self._held[key] = range(start, self._next)
+        return np.arange(start, self._next) % self._size
+
+
+def wraps(size: int) -> bool:
+    return size.bit_count() == 1

@@ -1,21 +1,29 @@
 """Walks a plan tile by tile, and writes its instructions and constants."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from bishop_hw import isa, layouts
+from bishop_hw import isa, layouts, numbers
 from bishop_hw.isa import Buffer, Engine
 from bishop_sw.compiler import instructions
 from bishop_sw.compiler.instructions import Ends
 from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Part, Scoring
 from bishop_sw.compiler.plan import Plan
-from bishop_sw.compiler.queues import Access, Queues, Ring
-from bishop_sw.compiler.tensors import Tensor, Tile, View, even_pieces, pieces
-from bishop_sw.compiler.tiling import Home, Tiling, scores_share_slot
+from bishop_sw.compiler.queues import Access, Cells, Queues, Ring
+from bishop_sw.compiler.tensors import Tensor, Tile, View, pieces
+from bishop_sw.compiler.tiling import (
+    Home,
+    Operand,
+    Tiling,
+    overwrites_residual,
+    rides,
+    scores_share_slot,
+)
 
 
 class Origin(NamedTuple):
@@ -39,12 +47,21 @@ class Scheduler:
             b: Ring(layouts.capacity(config, b)) for b in (Buffer.WEIGHTS, Buffer.SCALES)
         }
         self._stores: dict[Tensor, np.ndarray] = {}
-        self._slots: dict[tuple[Layer, int], list[tuple[int, tuple[Tensor, Tile] | None]]] = {}
+        self._slots: dict[Operand, list[tuple[int, tuple[Tensor, Tile] | None]]] = {}
+        self._riders: dict[Tensor, View] = {}
+        self._samples = range(0)
+        """Those of the batch that are going through the network."""
         self._ranked: tuple[Tensor, int, int] | None = None
         """The scores, the sample and the number kept that the token selector last ranked."""
 
-    def run(self, root: Layer, tiling: Tiling) -> None:
-        """Add the instructions of one nest."""
+    def run(self) -> None:
+        """Add the instructions of the whole batch."""
+        for samples in pieces(range(self._plan.batch), self._plan.context.batch):
+            self._samples = samples
+            for root, tiling in self._plan.nests.items():
+                self._run_nest(root, tiling)
+
+    def _run_nest(self, root: Layer, tiling: Tiling) -> None:
         self._slots = {
             key: [(start, None) for start in starts] for key, starts in tiling.addresses.items()
         }
@@ -52,23 +69,20 @@ class Scheduler:
         slabs, rows, columns = (
             pieces(axis, size) for axis, size in zip(whole[1:], tiling.extent, strict=True)
         )
-        patches = list(product(range(self._plan.context.batch), rows, columns))
+        patches = list(product(self._samples, rows, columns))
         order: Iterable[tuple[range, tuple[int, range, range]]] = product(slabs, patches)
         if not tiling.weights_outer:
             order = ((slab, patch) for patch, slab in product(patches, slabs))
         for slab, (sample, *area) in order:
-            tile = Tile(sample, slab, *area)
-            operands = enumerate(root.outputs, start=len(root.inputs))
-            results = [self._place(root, operand, tensor, tile)[0] for operand, tensor in operands]
-            self._compute(root, tile, results)
-            for view in results:
+            for view in self._compute(root, Tile(sample, slab, *area)):
                 if self._plan.homes[view.tensor] is Home.MEMORY:
                     self._store(view)
 
     def _place(self, layer: Layer, operand: int, tensor: Tensor, tile: Tile) -> tuple[View, bool]:
         """Where a tile goes in its buffer, and whether it is there already."""
         if self._plan.homes[tensor] is Home.CHIP:
-            return View.within(tensor, tile, self._plan.addresses[tensor]), True
+            start = self._plan.addresses[tensor] - self._earlier_cells(tensor)
+            return View.within(tensor, tile, start), True
         copies = self._slots[layer, operand]
         for start, held in copies:
             if held == (tensor, tile):
@@ -79,34 +93,46 @@ class Scheduler:
 
     def _fetch(self, layer: Layer, operand: int, tile: Tile, slot: int | None = None) -> View:
         tensor = layer.inputs[operand]
+        if rides(tensor, self._plan.context, self._plan.homes):
+            return self._riders[tensor].part(tile)
         view, present = self._place(layer, operand if slot is None else slot, tensor, tile)
         if present:
             return view
         if self._plan.homes[tensor] is Home.FUSED:
-            self._compute(self._plan.context.makers[tensor], tile, [view])
+            results = self._compute(self._plan.context.makers[tensor], tile, view)
+            self._riders |= {each.tensor: each for each in results if each is not view}
         else:
             self.queues.add(
                 Engine.LOAD,
-                instructions.move_tile(self._config, view, self._addresses[tensor]),
+                self._move(view),
                 writes=_accesses(view),
                 after_stores=int(self._store_numbers(view).max()),
             )
         return view
 
+    def _earlier_cells(self, tensor: Tensor) -> int:
+        """Of the samples that are through. Only inputs and outputs keep a place for them."""
+        return 0 if tensor in self._plan.lasting else self._samples.start * tensor.cells
+
+    def _move(self, view: View) -> isa.Move:
+        config, tensor = self._config, view.tensor
+        gone = self._earlier_cells(tensor) * tensor.cell_bytes(config)
+        return instructions.move_tile(config, view, self._addresses[tensor] - gone)
+
     def _store(self, view: View) -> None:
-        transfer = instructions.move_tile(self._config, view, self._addresses[view.tensor])
-        number = self.queues.add(Engine.STORE, transfer, reads=_accesses(view))
+        number = self.queues.add(Engine.STORE, self._move(view), reads=_accesses(view))
         self._store_numbers(view)[...] = number
 
     def _store_numbers(self, view: View) -> np.ndarray:
         """For each group and row of the tile, the store that last wrote it to memory."""
         tensor, (sample, groups, rows, _) = view.tensor, view.tile
         if tensor not in self._stores:
-            shape = (self._plan.context.batch, tensor.groups, tensor.height)
+            shape = (self._plan.batch, tensor.groups, tensor.height)
             self._stores[tensor] = np.zeros(shape, int)
         return self._stores[tensor][sample, groups.start : groups.stop, rows.start : rows.stop]
 
-    def _compute(self, layer: Layer, tile: Tile, results: Sequence[View]) -> None:
+    def _compute(self, layer: Layer, tile: Tile, wanted: View | None = None) -> list[View]:
+        """Returns where the tile of each output is. A fused layer is told where one is `wanted`."""
         slicing = self._plan.context.slicings[layer]
         if isinstance(layer, Gathering):
             self._rank(layer, tile)
@@ -114,19 +140,29 @@ class Scheduler:
         if not slicing.piecewise:
             sources = [self._fetch(layer, *each) for each in enumerate(layer.source_tiles(tile))]
         residual = self._fetch(layer, len(layer.sources), tile) if layer.residual else None
-        by_tensor = {view.tensor: view for view in results}
+        by_tensor = {wanted.tensor: wanted} if wanted else {}
+        if residual and overwrites_residual(layer, self._plan.context, self._plan.homes):
+            by_tensor[layer.output] = residual._replace(tensor=layer.output)
+            copies = self._slots[layer, len(layer.sources)]
+            copies[:] = [(start, None) for start, _ in copies]
+        for operand, tensor in enumerate(layer.outputs, start=len(layer.inputs)):
+            if tensor not in by_tensor:
+                by_tensor[tensor] = self._place(layer, operand, tensor, tile)[0]
         views = [residual, *(by_tensor.get(t) if t else None for t in (layer.stream, layer.spikes))]
 
-        for groups in even_pieces(tile.groups, slicing.groups):
+        for groups in layer.slabs(tile.groups, slicing.groups):
             slab = tile._replace(groups=groups)
             scales = self._scales(layer, groups)
-            ends = Ends(slab, scales.start, *(view.part(slab) if view else None for view in views))
+            ends = Ends(
+                slab, int(scales[0]), *(view.part(slab) if view else None for view in views)
+            )
             reads = [(Buffer.SCALES, scales), *_accesses(*sources, ends.residual)]
             if isinstance(layer, Attending | Scoring | Gathering):
                 for each in self._unsplit(layer, sources, ends):
                     self._issue(layer, each, reads, ends)
             else:
                 self._sweep(layer, sources[0] if sources else None, ends, reads)
+        return [by_tensor[tensor] for tensor in layer.outputs]
 
     def _unsplit(
         self, layer: Attending | Scoring | Gathering, sources: list[View], ends: Ends
@@ -154,17 +190,18 @@ class Scheduler:
     def _sweep(self, layer: Layer, source: View | None, ends: Ends, reads: list[Access]) -> None:
         parts = self._plan.context.slicings[layer].parts
         # The total is shifted up between planes, so a window in parts goes one plane at a time.
-        planes = range(layer.sources[0].planes)
+        planes = range(layer.planes)
         passes = list(product(pieces(planes, len(planes) if len(parts) == 1 else 1), parts))
         for index, (some_planes, part) in enumerate(passes):
             view = source or self._fetch(layer, 0, layer.source_tile(ends.tile, part))
-            weights = slice(0, 0)
+            block = 0
             all_reads = reads + _accesses(view)
             if isinstance(layer, Convolution):
-                weights = self._weights(layer, ends.tile.groups, part)
+                weights = self._weights(layer, ends.tile.groups, some_planes, part)
                 all_reads.append((Buffer.WEIGHTS, weights))
+                block = int(weights[0])
             sweep = instructions.sweep(
-                self._config, self._steps, layer, view, ends, part, some_planes, weights.start
+                self._config, self._steps, layer, view, ends, part, some_planes, block
             )
             drain = replace(
                 sweep.drain,
@@ -186,9 +223,10 @@ class Scheduler:
         self.queues.add(Engine.COMPUTE, instruction, reads=reads, writes=writes)
         drain = instruction.drain if isinstance(instruction, isa.Draining) else isa.Drain()
         fires = layer.neurons and drain.spikes.enable and not drain.suspend
-        self.origins.append(Origin(layer, ends.spikes if fires else None))
+        unpooled = layer.unpooled(ends.tile) if isinstance(layer, Convolution) else None
+        self.origins.append(Origin(layer, (unpooled or ends.spikes) if fires else None))
 
-    def _scales(self, layer: Layer, groups: range) -> slice:
+    def _scales(self, layer: Layer, groups: range) -> Cells:
         """All of a layer's scales come in one transfer, if they leave room for other layers'."""
         size, groups = self._config.channels, layer.constant_groups(groups)
         every = layer.constant_groups(range(layer.output.groups))
@@ -200,17 +238,19 @@ class Scheduler:
             return layouts.pack_scales(*(part[channels] for part in vars(layer.affine).values()))
 
         span = self._constant(Buffer.SCALES, (layer, loaded), len(loaded), pack)
-        return slice(span.start + groups.start - loaded.start, span.stop)
+        return span[groups.start - loaded.start :]
 
-    def _weights(self, layer: Convolution, groups: range, part: Part) -> slice:
+    def _weights(self, layer: Convolution, groups: range, planes: range, part: Part) -> Cells:
         groups = layer.constant_groups(groups)
-        blocks = layer.blocks[tuple(slice(axis.start, axis.stop) for axis in (groups, *part))]
+        digits = planes if layer.digits > 1 else range(1)
+        paired = layer.is_paired(groups)
+        bits = layer.weight_bits << paired
         return self._constant(
             Buffer.WEIGHTS,
-            (layer, groups, part),
-            blocks.size // self._config.channels**2,
-            lambda: layouts.pack_weights(blocks, layer.weight_bits),
-            nibbles=layer.weight_bits == 4,
+            (layer, groups, digits, part),
+            prod(map(len, (groups, digits, *part))) >> paired,
+            lambda: layouts.pack_weights(layer.weights(groups, digits, part), bits),
+            nibbles=bits == numbers.NIBBLE_BITS,
         )
 
     def _constant(
@@ -220,17 +260,17 @@ class Scheduler:
         cells: int,
         pack: Callable[[], bytes],
         nibbles: bool = False,
-    ) -> slice:
+    ) -> Cells:
         """Where a block of constants is in its buffer, loading it unless it is still there."""
         ring = self._rings[buffer]
-        if span := ring.find(key):
+        if (span := ring.find(key)) is not None:
             return span
         if key not in self._constant_addresses:
             self._constant_addresses[key] = len(self.constants)
             self.constants += pack()
         span = ring.take(key, cells)
         address = self._constant_addresses[key]
-        transfer = instructions.move(self._config, buffer, span.start, cells, address)
+        transfer = instructions.move(self._config, buffer, int(span[0]), cells, address)
         if nibbles:
             transfer = replace(transfer, nibbles=True, run_words=transfer.run_words // 2)
         self.queues.add(Engine.LOAD, transfer, writes=[(buffer, span)])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product, starmap
+from math import prod
 
 from bishop_hw import isa, layouts
 from bishop_hw.config import Config
@@ -9,6 +10,9 @@ from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer
 from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Part, Scoring
 from bishop_sw.compiler.tensors import even_pieces
+
+LONG_LOAD_WORDS = 2048
+"""A longer load of weights saves little more, and leaves less of the buffer to load ahead into."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,10 @@ def slice_layer(layer: Layer, config: Config) -> Slicing:
     words, taps = 1, limit(isa.Drain, "parts")
     if isinstance(layer, Convolution):
         if not layer.uniform:
-            groups = min(groups, max(config.weight_blocks // 4 // layer.blocks_per_group, 1))
-        words, taps = layer.words, min(config.weight_blocks // 2, limit(isa.Scan, "words"))
+            tiles = max(_blocks_at_once(layer, config) // layer.blocks_per_group, 1)
+            groups = min(groups, tiles * layer.twins)
+        words = layer.words
+        taps = min(config.weight_blocks // 2 // layer.digits, limit(isa.Scan, "words"))
 
     source, (rows, columns), tokens = layer.sources[0], layer.window.kernel, layer.tokens(config)
     room = layouts.capacity(config, source.buffer) // 2 // source.depth
@@ -49,4 +55,28 @@ def slice_layer(layer: Layer, config: Config) -> Slicing:
         shares.insert(0, even_pieces(range(size), max(min(taps, most), 1)))
         taps = taps // size if len(shares[0]) == 1 else 1
     parts = list(starmap(Part, product(*shares)))
-    return Slicing(groups if len(parts) == 1 else 1, parts, piecewise and len(parts) > 1)
+    return Slicing(groups if len(parts) == 1 else layer.twins, parts, piecewise and len(parts) > 1)
+
+
+def _blocks_at_once(layer: Convolution, config: Config) -> int:
+    """A quarter of the buffer, or less where loading them takes about as long as using them."""
+    block_words = config.channels**2 / config.bus_bytes
+    tiles = prod(layer.grid) / layer.tokens(config) * layer.output.chunks
+    if layer.blocks_per_group * block_words < 0.9 * tiles * layer.cycles_per_tile:
+        return config.weight_blocks // 4
+    return min(config.weight_blocks // 4, int(LONG_LOAD_WORDS / block_words))
+
+
+def can_pool(layer: Convolution, kernel: int, config: Config) -> bool:
+    """Whether the pooler and the buffers have room for the sums of one pooled token."""
+    source, window, slicing = layer.sources[0], layer.window, slice_layer(layer, config)
+    slots = layer.output.chunks * layer.twins * config.beats
+    rows, columns = (len(window.reach(n, range(kernel), range(window.kernel[n]))) for n in (0, 1))
+    cells = layer.words * source.depth * rows * columns
+    partials = kernel * kernel * config.tokens * slots
+    return (
+        slots <= min(config.pool_slots, config.pool_words)
+        and cells <= config.spike_words // 4
+        and not slicing.piecewise
+        and (len(slicing.parts) == 1 or partials <= config.partial_words)
+    )

@@ -15,6 +15,7 @@ from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer, Engine
 from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer
+from bishop_sw.compiler.queues import wraps
 from bishop_sw.compiler.slicing import Slicing
 from bishop_sw.compiler.tensors import Tensor, ceil_div
 
@@ -38,12 +39,13 @@ class Extent(NamedTuple):
     columns: int
 
 
+Operand = tuple[Layer, int]
+"""An index into a layer's inputs followed by its outputs."""
+
+
 class Slot(NamedTuple):
     """Buffer room for tiles of a tensor that a layer reads or writes, used in turn."""
 
-    layer: Layer
-    operand: int
-    """An index into the layer's inputs followed by its outputs."""
     buffer: Buffer
     cells: int
     copies: int
@@ -54,9 +56,13 @@ class Tiling:
     extent: Extent
     weights_outer: bool
     """Each slab of groups goes over all pixels, rather than each pixel tile over all groups."""
-    addresses: dict[tuple[Layer, int], list[int]]
-    """Of each copy of each slot, by layer and operand."""
+    addresses: dict[Operand, list[int]]
+    """Of each copy of each slot."""
     cycles: float
+    idle: float
+    """Cycles in which the port has nothing of this nest to move."""
+    starved: float
+    """Cycles in which the nest waits for weights, unless they were loaded ahead."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class Context:
 
     config: Config
     batch: int
+    """The samples that go through each nest together."""
     slicings: Mapping[Layer, Slicing]
     makers: Mapping[Tensor, Layer]
 
@@ -76,6 +83,22 @@ def scores_share_slot(layer: Gathering, homes: Mapping[Tensor, Home]) -> bool:
     """Scores are done with before the tokens come, so from memory they go where those will."""
     tokens, scores = layer.sources
     return homes[scores] is Home.MEMORY and homes[tokens] is not Home.CHIP
+
+
+def rides(tensor: Tensor, context: Context, homes: Mapping[Tensor, Home]) -> bool:
+    """Whether it is a fused stream, made with its layer's spikes and kept for a shortcut."""
+    if homes[tensor] is not Home.FUSED:
+        return False
+    maker = context.makers[tensor]
+    return tensor is maker.stream and maker.spikes is not None
+
+
+def overwrites_residual(layer: Layer, context: Context, homes: Mapping[Tensor, Home]) -> bool:
+    """Whether each tile of its stream takes the slot of the residual that it is made from."""
+    old, new = layer.residual, layer.stream
+    if not (old and new) or homes[old] is Home.CHIP or rides(old, context, homes):
+        return False
+    return homes[new] is Home.MEMORY or rides(new, context, homes)
 
 
 def best_tiling(
@@ -92,7 +115,7 @@ def best_tiling(
             if best and cycles >= best.cycles:
                 break
             if (addresses := _allocate(cost.slots, gaps, overlapped)) is not None:
-                best = Tiling(extent, weights_outer, addresses, cycles)
+                best = Tiling(extent, weights_outer, addresses, cycles, *cost.slack())
                 break
     return best
 
@@ -117,7 +140,7 @@ def _candidates(context: Context, root: Layer) -> Iterator[tuple[Extent, bool]]:
     # Narrow tiles shorten bursts, so they are worth a look only if they are not tall.
     shapes = [(h, w) for h, w in product(heights, widths) if w == output.width or h <= w <= 4 * h]
     shapes += [(1, width) for width in widths[1:] if width > 4]
-    for groups, (rows, columns) in product(_sizes(output.groups), shapes):
+    for groups, (rows, columns) in product(_sizes(output.groups, root.twins), shapes):
         yield Extent(groups, rows, columns), True
         one_tile = (context.batch, rows, columns) == (1, output.height, output.width)
         if groups < output.groups and not one_tile:
@@ -125,17 +148,17 @@ def _candidates(context: Context, root: Layer) -> Iterator[tuple[Extent, bool]]:
 
 
 def _allocate(
-    slots: list[Slot], gaps: Gaps, overlapped: bool
-) -> dict[tuple[Layer, int], list[int]] | None:
+    slots: Mapping[Operand, Slot], gaps: Gaps, overlapped: bool
+) -> dict[Operand, list[int]] | None:
     free = {buffer: list(spans) for buffer, spans in gaps.items()}
-    addresses: dict[tuple[Layer, int], list[int]] = {}
-    for slot in sorted(slots, key=lambda slot: -slot.cells):
+    addresses: dict[Operand, list[int]] = {}
+    for operand, slot in sorted(slots.items(), key=lambda item: -item[1].cells):
         spans = free[slot.buffer]
         for _ in range(slot.copies if overlapped else 1):
             index = next((i for i, span in enumerate(spans) if len(span) >= slot.cells), None)
             if index is None:
                 return None
-            addresses.setdefault((slot.layer, slot.operand), []).append(spans[index].start)
+            addresses.setdefault(operand, []).append(spans[index].start)
             spans[index] = spans[index][slot.cells :]
     return addresses
 
@@ -158,7 +181,7 @@ class _Cost:
         rows, columns = ceil_div(output.height, extent.rows), ceil_div(output.width, extent.columns)
         self.tiles = context.batch * rows * columns
         self.possible = True
-        self.slots: list[Slot] = []
+        self.slots: dict[Operand, Slot] = {}
         self.compute = self.traffic = self.exposed = 0.0
         self.weights: list[tuple[Convolution, int, int, bool]] = []
 
@@ -169,22 +192,40 @@ class _Cost:
         self.add_layer(root, extent, runs, slides=True)
         for operand, tensor in enumerate(root.outputs, start=len(root.inputs)):
             if homes[tensor] is Home.MEMORY:
-                self.add_transfer(root, operand, tensor, extent, runs)
-        self.add_weights()
+                self.add_transfer(tensor, extent, runs)
+                self.add_result(root, operand, extent, min(runs, 2))
+        self.weight_traffic = self.weigh()
+        self.traffic += self.weight_traffic
+
+    def slack(self) -> tuple[float, float]:
+        """`Tiling.idle` and `Tiling.starved`."""
+        idle = self.compute - self.traffic
+        return max(idle, 0), min(max(-idle, 0), self.weight_traffic)
 
     def cycles(self, overlapped: bool) -> float:
         longer, shorter = max(self.compute, self.traffic), min(self.compute, self.traffic)
-        return longer + shorter * (CONTENTION if overlapped else 1) + self.exposed
+        clash = min(shorter, self.traffic - self.weight_traffic)
+        return (
+            longer
+            + shorter * CONTENTION
+            + clash * (not overlapped) * (1 - CONTENTION)
+            + self.exposed
+        )
 
     def add_layer(self, layer: Layer, extent: Extent, runs: int, slides: bool) -> None:
         """`slides` says whether the layer's tile changes with the root's slab."""
         config, slicing = self.config, self.context.slicings[layer]
-        tiles = extent.rows * ceil_div(extent.columns, layer.tokens(config)) * layer.output.chunks
-        parts = len(slicing.parts)
-        if parts > 1 and tiles * config.tokens * config.beats > config.partial_words:
+        swept = Extent(extent.groups, *layer.swept_size(extent.rows, extent.columns))
+        tiles = swept.rows * ceil_div(swept.columns, layer.tokens(config)) * layer.output.chunks
+        parts, beats = len(slicing.parts), layer.twins * config.beats
+        if parts > 1 and tiles * config.tokens * beats > config.partial_words:
             self.possible = False
+        if isinstance(layer, Convolution) and layer.pool:
+            self.possible &= extent.columns * layer.output.chunks * beats <= config.pool_words
+            self.possible &= _cells(layer.output, swept) <= 1 << isa.ADDRESS_BITS
         instructions = runs * ceil_div(extent.groups, slicing.groups) * parts * layer.output.planes
-        self.compute += runs * self.fullness * extent.groups * tiles * layer.cycles_per_tile
+        tiles *= ceil_div(extent.groups, layer.twins)
+        self.compute += runs * self.fullness * tiles * layer.cycles_per_tile
         self.compute += instructions * COMPUTE_OVERHEAD
         self.traffic += instructions * self.bus_cycles(isa.INSTRUCTION_BYTES[Engine.COMPUTE])
         if isinstance(layer, Convolution):
@@ -199,7 +240,7 @@ class _Cost:
             self.add_input(layer, 0, tokens, Extent(extent.groups, *grid), runs, slides)
             self.add_input(layer, 1, scores, Extent(1, *grid), self.tiles, slides=False)
             if scores_share_slot(layer, self.homes):
-                self.slots.pop()
+                del self.slots[layer, 1]
             return
 
         source, window = layer.sources[0], layer.window
@@ -208,10 +249,10 @@ class _Cost:
             words, rows, columns = map(len, slicing.parts[0])
         reach = Extent(
             words,
-            min((extent.rows - 1) * window.stride[0] + rows, source.height),
-            min((extent.columns - 1) * window.stride[1] + columns, source.width),
+            min((swept.rows - 1) * window.stride[0] + rows, source.height),
+            min((swept.columns - 1) * window.stride[1] + columns, source.width),
         )
-        if max(*extent[1:], *reach[1:]) > limit(isa.Scan, "rows"):
+        if max(*swept[1:], *reach[1:]) > limit(isa.Scan, "rows"):
             self.possible = False
         reused = not layer.slides and (self.tiles == 1 or not self.weights_outer)
         source_runs = self.tiles if reused else runs
@@ -224,16 +265,27 @@ class _Cost:
         self, layer: Layer, operand: int, tensor: Tensor, extent: Extent, runs: int, slides: bool
     ) -> None:
         if self.homes[tensor] is Home.MEMORY:
-            self.add_transfer(layer, operand, tensor, extent, runs)
-        elif self.homes[tensor] is Home.FUSED:
-            self.slots.append(Slot(layer, operand, tensor.buffer, _cells(tensor, extent), 1))
-            self.add_layer(self.context.makers[tensor], extent, runs, slides)
+            self.add_slot(layer, operand, extent, min(runs, 2))
+            self.add_transfer(tensor, extent, runs)
+        elif self.homes[tensor] is Home.FUSED and not rides(tensor, self.context, self.homes):
+            maker = self.context.makers[tensor]
+            self.add_slot(layer, operand, extent, 1)
+            self.add_layer(maker, extent, runs, slides)
+            if len(maker.outputs) > 1:
+                self.add_result(maker, len(maker.inputs), extent, 1)
 
-    def add_transfer(
-        self, layer: Layer, operand: int, tensor: Tensor, extent: Extent, runs: int
-    ) -> None:
+    def add_result(self, layer: Layer, operand: int, extent: Extent, copies: int) -> None:
+        if operand == len(layer.inputs) and overwrites_residual(layer, self.context, self.homes):
+            operand -= 1
+            copies = max(copies, self.slots[layer, operand].copies)
+        self.add_slot(layer, operand, extent, copies)
+
+    def add_slot(self, layer: Layer, operand: int, extent: Extent, copies: int) -> None:
+        tensor = (*layer.inputs, *layer.outputs)[operand]
+        self.slots[layer, operand] = Slot(tensor.buffer, _cells(tensor, extent), copies)
+
+    def add_transfer(self, tensor: Tensor, extent: Extent, runs: int) -> None:
         cells = _cells(tensor, extent)
-        self.slots.append(Slot(layer, operand, tensor.buffer, cells, min(runs, 2)))
         bursts = extent.groups * tensor.depth
         if extent.columns < tensor.width:
             bursts *= extent.rows
@@ -243,14 +295,15 @@ class _Cost:
         self.traffic += runs * cycles
         self.exposed += cycles
 
-    def add_weights(self) -> None:
+    def weigh(self) -> float:
         """Weights are read once if all that are used between two uses fit the buffer together."""
-        config = self.config
+        config, cycles = self.config, 0.0
         between_uses = sum(
-            layer.blocks_per_group * (groups if self.weights_outer else len(layer.blocks))
+            layer.blocks_per_group
+            * ceil_div(groups if self.weights_outer else len(layer.blocks), layer.twins)
             for layer, groups, _, _ in self.weights
         )
-        stay = between_uses <= config.weight_blocks * 3 // 4
+        stay = between_uses <= config.weight_blocks * (1 if wraps(config.weight_blocks) else 3 / 4)
         for layer, groups, runs, slides in self.weights:
             slicing = self.context.slicings[layer]
             loads = (self.slabs if slides else 1) if stay else runs
@@ -259,7 +312,11 @@ class _Cost:
             block_bytes = config.channels * layouts.word_bytes(config, Buffer.WEIGHTS)
             size = groups * layer.blocks_per_group * block_bytes * layer.weight_bits // 8
             transfers = ceil_div(groups, slicing.groups) * len(slicing.parts)
-            self.traffic += loads * transfers * self.transfer_cycles(size // transfers)
+            cycles += loads * transfers * self.transfer_cycles(size // transfers)
+        # Weights that stay leave the next slab's no room to be loaded ahead.
+        if stay and self.weights_outer and self.tiles > 1:
+            self.exposed += cycles * max(2 - config.weight_blocks / max(between_uses, 1), 0)
+        return cycles
 
     def bus_cycles(self, size: int) -> float:
         return size / self.config.bus_bytes / BUS_EFFICIENCY

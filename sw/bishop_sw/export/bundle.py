@@ -63,7 +63,14 @@ def _values(layout: Mapping[str, Any]) -> dict[str, object]:
         flat |= {f"{part}_{key}": value for key, value in layout[part].items()}
     order = ("offset", "sample_bytes", "steps", "groups", "planes", "chunks")
     blocks = (
-        _braces([*(block[key] for key in order), *block["border"], _braces(block["border_values"])])
+        _braces(
+            [
+                *(block[key] for key in order),
+                *block["border"],
+                _braces(block["border_values"]),
+                int(block["bits_as_channels"]),
+            ]
+        )
         for block in layout["input"]["blocks"]
     )
     return {

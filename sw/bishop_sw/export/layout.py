@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from bishop_hw import layouts
 from bishop_hw.registers import IDENTITY
 from bishop_sw.compiler import Program
 from bishop_sw.compiler.inputs import InputLayout
 from bishop_sw.compiler.tensors import ceil_div
 from bishop_sw.graph.nodes import Input
-
-FORMAT_VERSION = 1
 
 
 def describe(program: Program) -> dict[str, Any]:
@@ -33,7 +30,8 @@ def describe(program: Program) -> dict[str, Any]:
         for readout, span, places in zip(graph.readouts, spans, program.readout_places, strict=True)
     ]
     return {
-        "format_version": FORMAT_VERSION,
+        # A packer that was written for version 1 would lay out such an input wrongly.
+        "format_version": 2 if any(layout.bits_as_channels for layout in program.inputs) else 1,
         "identity": IDENTITY,
         "fingerprint": config.fingerprint,
         "config": config.to_dict(),
@@ -65,8 +63,8 @@ def _block(program: Program, layout: InputLayout, offset: int) -> dict[str, Any]
     config, (channels, height, width) = program.config, program.graph.nodes[0].shape
     rows, columns = layout.border
     sizes = {
-        "groups": ceil_div(channels, config.channels),
-        "planes": layouts.INPUT_BITS // (config.steps if layout.still else 1),
+        "groups": ceil_div(layout.channels(channels), config.channels),
+        "planes": layout.planes(config),
         "chunks": 1 if layout.still else ceil_div(program.graph.steps, config.steps),
         "rows": height + 2 * rows,
         "columns": width + 2 * columns,
@@ -76,6 +74,7 @@ def _block(program: Program, layout: InputLayout, offset: int) -> dict[str, Any]
         "offset": offset,
         "sample_bytes": cells * config.spike_word_bits // 8,
         "steps": 0 if layout.still else program.graph.steps,
+        "bits_as_channels": layout.bits_as_channels,
         **sizes,
         "border": [rows, columns],
         "border_values": list(layout.pad_value) or [0] * channels,

@@ -41,6 +41,7 @@ typedef struct {
   uint32_t steps; /* 0 if a pixel's bits take the place of time */
   uint32_t groups, planes, chunks, border_rows, border_columns;
   uint8_t border_values[PROGRAM_CHANNELS];
+  uint8_t bits_as_channels; /* bit b of channel c is channel b * PROGRAM_CHANNELS + c of one plane */
 } program_block;
 
 static const program_block PROGRAM_BLOCKS[] = %%input_blocks;
@@ -51,10 +52,12 @@ static inline void program_put_value(uint8_t *cells, const program_block *block,
   const uint32_t rows = PROGRAM_HEIGHT + 2 * block->border_rows;
   const uint32_t columns = PROGRAM_WIDTH + 2 * block->border_columns;
   for (uint32_t bit = 0; bit < 8; bit++) {
-    const uint32_t plane = block->planes - 1 - (block->steps ? bit : bit / cell_steps);
-    const uint32_t map = (channel / cell_channels * block->planes + plane) * block->chunks;
+    const uint32_t rank = block->bits_as_channels ? 0 : block->steps ? bit : bit / cell_steps;
+    const uint32_t plane = block->planes - 1 - rank;
+    const uint32_t feature = block->bits_as_channels ? bit * PROGRAM_CHANNELS + channel : channel;
+    const uint32_t map = (feature / cell_channels * block->planes + plane) * block->chunks;
     const uint64_t cell = ((uint64_t)(map + step / cell_steps) * rows + y) * columns + x;
-    const uint64_t place = (cell * cell_channels + channel % cell_channels) * cell_steps +
+    const uint64_t place = (cell * cell_channels + feature % cell_channels) * cell_steps +
                            (block->steps ? step : bit) % cell_steps;
     cells[place / 8] |= (uint8_t)((value >> bit & 1) << place % 8);
   }

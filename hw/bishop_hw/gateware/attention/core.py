@@ -120,8 +120,9 @@ class AttentionCore(wiring.Component):
 
         source = Signal(range(QUERIES_AHEAD))
         m.d.sync += source.eq(source + ends_query)
-        query = stores.query(source, loops.sweep("chunks", 0, 0, self._query_bits, "query_word"))
-        key_address = loops.sweep("groups", 0, 0, self._address_bits, "key_address")
+        query_word = loops.sweep(loops.ends("chunks"), 0, 0, self._query_bits, "query_word")
+        query = stores.query(source, query_word)
+        key_address = loops.sweep(loops.ends("groups"), 0, 0, self._address_bits, "key_address")
         keys = stores.group(Opcode.KEYS, key_address)
         absent = delayed(m, masked(loops.last["groups"], ~stores.last_keys), RAM_LATENCY, "absent")
         counted = RAM_LATENCY + 1

@@ -40,6 +40,7 @@ class ComputeEngine:
         self._convolving = registered(m, opcode == Opcode.CONVOLVE, "convolving")
         pooling = registered(m, opcode.matches(Opcode.POOL, *isa.SELECTOR_OPCODES), "pooling")
         storing = registered(m, opcode.matches(*_FILL_ONLY), "storing")
+        self._paired = registered(m, common.drain.paired[: config.tile_groups - 1], "paired")
         self._start = delayed_strobe(m, start, latencies.DECODE, "compute_start")
 
         m.submodules.scanner = self.scanner = scanner = Scanner(config)
@@ -80,6 +81,8 @@ class ComputeEngine:
         for name, core in cores.items():
             m.submodules[name] = core
             wiring.connect(m, getattr(stratifier, name), core.i)
+        if config.tile_groups > 1:
+            m.d.comb += cores["dense"].paired.eq(self._paired)
         return cores
 
     def _add_attention(self) -> AttentionCore:
@@ -141,6 +144,16 @@ class ComputeEngine:
             held = [registered(m, term, f"pass_{lane}", enable=advance) for term in terms]
             m.d.comb += total.eq(sum(held[1:], held[0]))
 
+    def watch_spikes(self, probe: Any) -> list[Any]:
+        """Statements that show the neurons' own spikes on the probe, even if they are pooled."""
+        written, unpooled = self.generator.spikes, self.generator.unpooled
+        pooled = view(isa.Draining, self._instruction).drain.pool.of_spikes
+        return [
+            probe.spikes_valid.eq(Mux(pooled, unpooled.enable, written.enable)),
+            probe.spikes_address.eq(Mux(pooled, unpooled.address, written.address)),
+            probe.spikes.eq(Mux(pooled, unpooled.data, written.data)),
+        ]
+
     def report(self, counted: Any) -> None:
         """Drive this engine's share of the counters' events."""
         m = self._m
@@ -148,7 +161,7 @@ class ComputeEngine:
         for name, core in self.cores.items():
             m.d.comb += [
                 counted[f"{name}_cycles"].eq(working[name]),
-                counted[f"{name}_spikes"].eq(core.spikes),
+                counted[f"{name}_spikes"].eq(core.spikes << self._paired),
             ]
         m.d.comb += [
             counted.core_cycles.eq(Cat(working.values()).any()),

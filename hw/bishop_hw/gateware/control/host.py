@@ -21,7 +21,7 @@ RESET_CYCLES = 16
 
 def events(config: Config) -> data.StructLayout:
     """What each counter adds in a cycle, under its name in lower case."""
-    spikes = range(config.channels * config.rows + 1)
+    spikes = range(config.tile_groups * config.channels * config.rows + 1)
     return data.StructLayout(
         {counter.name.lower(): spikes if "SPIKES" in counter.name else 1 for counter in Counter}
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from bishop_hw import numbers
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_hw.gateware.attention.core import AttentionCore
@@ -26,7 +27,10 @@ class _ConfigWithCores(Config):
 
 
 def with_cores(config: Config, *cores: CoreClass) -> Config:
-    """A config whose gateware has each of `cores` in the place of the core that it derives from."""
+    """A config whose gateware has each of `cores` in the place of the core that it derives from.
+
+    A dense core of one's own takes whole bytes of weights, so that config has 8-bit columns.
+    """
     chosen = dict(own_cores(config))
     for core in cores:
         name = _place_of(core)
@@ -34,7 +38,8 @@ def with_cores(config: Config, *cores: CoreClass) -> Config:
             raise InputError(f"This config omits the {name} core. Set {SIZED_BY[name]} above 0.")
         chosen[name] = core
     kind: type[Config] = type("ConfigWithCores", (_ConfigWithCores,), {"cores": chosen})
-    return kind(**config.to_dict())
+    columns = {"column_bits": numbers.WEIGHT_BITS} if "dense" in chosen else {}
+    return kind(**config.to_dict() | columns)
 
 
 def own_cores(config: Config) -> Mapping[str, CoreClass]:

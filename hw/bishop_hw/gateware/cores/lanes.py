@@ -25,7 +25,8 @@ class ProductCore(wiring.Component):
     """The ports of the dense and sparse cores: bundles come on `i`, and sums leave on `o`.
 
     `weights` fills the core's buffer; feature `f` of block `b` is row `b * channels + f`. `spikes`
-    counts the spikes that were added, and `blocked` says that a pass waits for `o`.
+    counts the spikes that were added, and `blocked` says that a pass waits for `o`. Only where
+    `Config.tile_groups` is 2 is there a port `paired`, which holds for a whole instruction.
     """
 
     weights: RamWrites
@@ -33,6 +34,7 @@ class ProductCore(wiring.Component):
     o: stream.Interface
     spikes: Signal
     blocked: Signal
+    paired: Signal
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -43,7 +45,7 @@ class ProductCore(wiring.Component):
             "spikes": Out(range(config.channels * config.rows + 1)),
             "blocked": Out(1),
         }
-        super().__init__(ports)
+        super().__init__(ports | ({"paired": In(1)} if config.tile_groups > 1 else {}))
 
 
 class Picker(wiring.Component):
@@ -122,13 +124,18 @@ def bank_depth(config: Config, lanes: int) -> int:
     return config.weight_blocks * config.channels // lanes
 
 
-def read_weights(m: Module, config: Config, write: Any, addresses: Sequence[Any]) -> list[Any]:
-    """Keep weight row `r` in bank `r % lanes`. Returns each bank's row, as `read_ram` does."""
+def read_weights(
+    m: Module, config: Config, write: Any, addresses: Sequence[Any], stored: Any = None
+) -> list[Any]:
+    """Keep weight row `r` in bank `r % lanes`. Returns each bank's row, as `read_ram` does.
+
+    `stored` is what to keep of the row that is written, if not the row itself.
+    """
     lane_bits = tree_depth(len(addresses))
     enable = Signal(len(addresses))
     m.d.sync += enable.eq(Mux(write.enable, 1 << write.address[:lane_bits], 0))
     row = registered(m, write.address[lane_bits:], "write_row")
-    word = registered(m, write.data, "write_word")
+    word = registered(m, write.data if stored is None else stored, "write_word")
     rows = []
     for lane, address in enumerate(addresses):
         ram = make_ram(weight_row(config), bank_depth(config, len(addresses)))

@@ -2,25 +2,26 @@
 
 from typing import Any
 
-from amaranth import C, Cat, Module, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw import isa, latencies
+from bishop_hw import isa, latencies, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.generator.merger import Merger, pass_bits
 from bishop_hw.gateware.generator.neurons import NeuronArray
+from bishop_hw.gateware.generator.pooler import EDGES, Pooler
 from bishop_hw.gateware.generator.scaler import Scaler
+from bishop_hw.gateware.generator.walk import CELL_LATENCY, DrainWalk
 from bishop_hw.gateware.lib.logic import (
     delayed,
     delayed_strobe,
     masked,
     registered,
-    select,
-    tree_depth,
+    saturated,
+    wire,
 )
-from bishop_hw.gateware.lib.loops import LoopNest
 from bishop_hw.gateware.lib.ram import (
     RAM_LATENCY,
     RamWrites,
@@ -29,7 +30,7 @@ from bishop_hw.gateware.lib.ram import (
     read_ram,
     write_ram,
 )
-from bishop_hw.gateware.lib.streams import beat, fired
+from bishop_hw.gateware.lib.streams import Lanes, beat, fired
 from bishop_hw.gateware.memory.buffers import BufferReads, ReadPort
 
 
@@ -40,26 +41,29 @@ def scale_word(config: Config) -> data.ArrayLayout:
 class _Tag:
     """Signals that travel down the pipeline beside a beat; `at(n)` is their value n cycles on."""
 
-    def __init__(self, m: Module, value: Any, name: str, *, strobe: bool = False) -> None:
-        self._m, self._name, self._stages = m, name, [value]
+    def __init__(
+        self, m: Module, value: Any, name: str, *, since: int = 0, strobe: bool = False
+    ) -> None:
+        self._m, self._name, self._stages = m, name, {since: value}
         self._delay = delayed_strobe if strobe else delayed
 
     def at(self, cycle: int) -> Any:
-        while len(self._stages) <= cycle:
-            name = f"{self._name}_{len(self._stages)}"
-            self._stages.append(self._delay(self._m, self._stages[-1], 1, name))
+        for stage in range(max(self._stages) + 1, cycle + 1):
+            name = f"{self._name}_{stage}"
+            self._stages[stage] = self._delay(self._m, self._stages[stage - 1], 1, name)
         return self._stages[cycle]
 
 
 class SpikeGenerator(wiring.Component):
-    """Carries out a `Drain`: merges passes, scales them, adds the residual and fires the neurons.
+    """Carries out a `Drain`: merges passes, scales them, adds the residual, fires and pools.
 
     From `start`, it takes the passes from `i`, tile by tile, and pulses `done` when all results
     have been written. It reads `residual` (first in line, so always granted) and writes `stream`
-    and `spikes`. `scales` fills its buffer of multipliers and biases.
+    and `spikes`. `scales` fills its buffer of multipliers and biases. `unpooled` is for
+    simulation: it shows the neurons' spikes before any pool, at the cells of the stream's path.
 
-    A beat a cycle; nothing after `i` ever stalls. A token's next time chunk waits until its
-    membranes are back. The latency is `latencies.generator`.
+    A beat a cycle; nothing after `i` ever stalls. A beat follows that of its previous chunk of
+    time by more than `latencies.neurons` cycles. The latency is `latencies.generator`.
     """
 
     drain: data.View
@@ -70,6 +74,7 @@ class SpikeGenerator(wiring.Component):
     residual: BufferReads
     stream: RamWrites
     spikes: RamWrites
+    unpooled: RamWrites
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -83,108 +88,132 @@ class SpikeGenerator(wiring.Component):
                 "residual": Out(ReadPort(config.stream_word_bits, config.stream_words)),
                 "stream": Out(WritePort(config.stream_word_bits, config.stream_words)),
                 "spikes": Out(WritePort(config.spike_word_bits, config.spike_words)),
+                "unpooled": Out(WritePort(config.spike_word_bits, 1 << isa.ADDRESS_BITS)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, drain = self._config, self.drain
-        m.submodules.merger = merger = Merger(config)
-        m.submodules.scaler = scaler = Scaler(config)
-        m.submodules.neurons = neurons = NeuronArray(config)
+        config, drain, step = self._config, self.drain, fired(self.i)
+        walk = DrainWalk(m, config, drain, start=self.start, step=step)
+        loops = walk.loops
+        m.d.comb += self.i.ready.eq(loops.running & ~walk.awaits_membranes())
+
         # The cycle, counted from a beat's arrival, in which it enters each part.
-        merging = 1
-        scaling = merging + latencies.merger(config)
-        firing = scaling + latencies.SCALER
-        packing = firing + latencies.neurons(config)
+        scaling = 1 + latencies.merger(config)
+        pooling = scaling + latencies.SCALER
+        adding = pooling + latencies.pooler(config)
+        firing = adding + latencies.RESIDUAL
+        fired_at = firing + latencies.neurons(config)
+        packing = fired_at + latencies.pooler(config)
 
-        step = fired(self.i)
-        tokens = drain.tokens[: tree_depth(config.tokens)]
-        outer = ("groups", "rows", "columns", "chunks", "planes", "parts")
-        limits = {loop: drain[loop] for loop in outer}
-        limits |= {"tokens": tokens, "beats": C(config.beats - 1)}
-        loops = LoopNest(m, limits, start=self.start, step=step, name="loop")
-        token = loops.ramp("tokens", 0, 1, len(tokens), "token")
-        part = loops.ramp("beats", 0, 1, range(config.beats), "beat")
-        slot = _Tag(m, Cat(part, token), "slot")
-        last_pass = loops.last["planes"] & loops.last["parts"] & ~drain.suspend
-        exists = ~(loops.last["columns"] | drain.one_token) | (token <= drain.last_tokens)
-        result = _Tag(m, step & last_pass & exists, "result", strobe=True)
+        slot = _Tag(m, Cat(walk.beat, walk.token, walk.twin), "slot")
         last_chunk = _Tag(m, loops.last["chunks"], "last_chunk")
+        closes = walk.across.closes & walk.down.closes
+        value = _Tag(m, step & walk.whole & (closes | walk.pools_spikes), "value", strobe=True)
+        spike = _Tag(m, step & walk.whole & closes, "spike", strobe=True)
 
-        def cell(path: Any, words: int, name: str) -> _Tag:
-            tile = loops.follow(path, tree_depth(words), f"{name}_tile")
-            return _Tag(m, tile + token, f"{name}_cell")
+        def cell(path: Any, pooled: Any, cells: int, name: str) -> _Tag:
+            return _Tag(m, walk.cell(path, pooled, cells, name), f"{name}_cell", since=CELL_LATENCY)
 
-        def stream_word(path: Any, cycle: int, name: str) -> Any:
-            cells = -(-config.stream_words // config.beats)
-            return Cat(slot.at(cycle)[: len(part)], cell(path, cells, name).at(cycle))
+        def beat_at(cycle: int) -> Any:
+            return slot.at(cycle)[: len(walk.beat)]
 
-        # Merge the passes.
-        first_pass = loops.first["planes"] & loops.first["parts"]
-        keeps_tile = loops.ends("planes") & (drain.resume | drain.suspend)
+        values = self._scale(m, walk, self._merge(m, walk), scaling)
+        values = self._pool(m, walk, walk.pools_values, values, pooling, "value_pooler")
+        values = self._add_residual(m, values)
+        reading, cells = adding - latencies.BUFFER_READ - 1, -(-config.stream_words // config.beats)
+        residual = cell(drain.residual, walk.pools_values, cells, "residual")
+        result = cell(drain.stream, walk.pools_values, 1 << isa.ADDRESS_BITS, "stream")
         m.d.comb += [
-            merger.fold.eq(drain.fold),
-            merger.maximum.eq(drain.maximum),
-            merger.i.eq(registered(m, self.i.p, "pass")),
+            self.residual.address.eq(Cat(beat_at(reading), residual.at(reading))),
+            self.stream.address.eq(Cat(beat_at(firing), result.at(firing))),
+            self.stream.data.eq(values),
         ]
         m.d.sync += [
-            merger.valid.eq(step),
-            merger.first.eq(first_pass & ~drain.resume),
-            merger.new_plane.eq(loops.first["parts"] & (drain.new_plane | ~loops.first["planes"])),
-            merger.negate.eq(loops.first["planes"] & drain.signed),
-            merger.address.eq(loops.sweep("tokens", 0, keeps_tile, len(merger.address), "partial")),
+            self.residual.enable.eq(value.at(reading - 1) & drain.residual.enable),
+            self.stream.enable.eq(value.at(firing - 1) & drain.stream.enable),
         ]
 
-        # Scale, and add the residual.
-        m.submodules.scales = scales = make_ram(scale_word(config), config.scale_words)
-        fill = self.scales
-        write_ram(m, scales, enable=fill.enable, address=fill.address, data=fill.data)
-        groups = range(config.scale_channels // config.channels)
-        group = loops.ramp("groups", drain.scale_group, ~drain.shared_scale, groups, "scale_group")
-        scale_address = delayed(m, Cat(part, group), scaling - RAM_LATENCY, "scale_address")
-        reading = scaling + Scaler.RESIDUAL_CYCLE - latencies.BUFFER_READ - 1
-        residual = masked(drain.residual.enable, self.residual.data[0])
-        m.d.comb += [
-            scaler.i.eq(merger.o),
-            scaler.scales.eq(read_ram(m, scales, scale_address, "scale")),
-            self.residual.address.eq(stream_word(drain.residual, reading, "residual")),
-            scaler.residual.eq(registered(m, residual, "residual")),
-            self.stream.address.eq(stream_word(drain.stream, firing, "stream")),
-            self.stream.data.eq(scaler.o),
-        ]
-        m.d.sync += [
-            self.residual.enable.eq(result.at(reading - 1) & drain.residual.enable),
-            self.stream.enable.eq(result.at(firing - 1) & drain.stream.enable),
-        ]
-
-        # Fire.
+        m.submodules.neurons = neurons = NeuronArray(config)
+        fresh = loops.first["chunks"] | drain.neurons.memoryless
         m.d.comb += [
             neurons.settings.eq(drain.neurons),
-            neurons.i.eq(scaler.o),
-            neurons.valid.eq(result.at(firing)),
-            neurons.fresh.eq(delayed(m, loops.first["chunks"], firing, "fresh")),
+            neurons.i.eq(values),
+            neurons.valid.eq(value.at(firing)),
+            neurons.fresh.eq(delayed(m, fresh, firing, "fresh")),
             neurons.slot.eq(slot.at(firing)),
         ]
-        ends_cell = result.at(packing) & slot.at(packing)[: len(part)].all()
-        self._pack(m, neurons.spikes, result.at(packing), last_chunk.at(packing))
-        m.d.sync += self.spikes.enable.eq(ends_cell & drain.spikes.enable)
-        spike_cell = cell(drain.spikes, config.spike_words, "spikes")
-        m.d.comb += self.spikes.address.eq(spike_cell.at(packing + 1))
+        spikes = data.View(data.ArrayLayout(1, config.neuron_lanes), neurons.spikes.as_value())
+        pooled = self._pool(m, walk, walk.pools_spikes, spikes, fired_at, "spike_pooler")
 
-        # A token is away from when its chunk has gone in until its membranes are stored.
-        away = Signal(config.tokens)
-        with m.If(ends_cell & ~last_chunk.at(packing)):
-            m.d.sync += away.bit_select(slot.at(packing)[len(part) :], 1).eq(0)
-        with m.If(result.at(0) & loops.last["beats"] & ~loops.last["chunks"]):
-            m.d.sync += away.bit_select(token, 1).eq(1)
-        waits = last_pass & ~loops.first["chunks"] & select(token, list(away))
-        m.d.comb += self.i.ready.eq(loops.running & ~waits)
+        def pack(port: RamWrites, beats: Any, valid: _Tag, address: _Tag, cycle: int) -> None:
+            word = self._word(m, beats, valid.at(cycle), last_chunk.at(cycle))
+            m.d.comb += [port.data.eq(word), port.address.eq(address.at(cycle + 1))]
+            m.d.sync += port.enable.eq(valid.at(cycle) & beat_at(cycle).all() & drain.spikes.enable)
+
+        address = cell(drain.spikes, walk.pool.enable, config.spike_words, "spikes")
+        pack(self.spikes, pooled, spike, address, packing)
+        pack(self.unpooled, spikes, value, result, fired_at)
         ending = step & loops.ends("groups")
         m.d.comb += self.done.eq(delayed_strobe(m, ending, latencies.generator(config), "done"))
         return m
 
-    def _pack(self, m: Module, spikes: Any, valid: Any, last_chunk: Any) -> None:
+    def _merge(self, m: Module, walk: DrainWalk) -> Lanes:
+        drain, loops = self.drain, walk.loops
+        m.submodules.merger = merger = Merger(self._config)
+        keeps_tile = loops.ends("planes") & (drain.resume | drain.suspend)
+        address = loops.sweep(loops.ends("twins"), 0, keeps_tile, len(merger.address), "partial")
+        m.d.comb += [
+            merger.fold.eq(drain.fold),
+            merger.maximum.eq(drain.maximum),
+            merger.byte_planes.eq(drain.byte_planes),
+            merger.i.eq(registered(m, self.i.p, "pass")),
+        ]
+        m.d.sync += [
+            merger.valid.eq(fired(self.i)),
+            merger.first.eq(loops.first["planes"] & loops.first["parts"] & ~drain.resume),
+            merger.new_plane.eq(loops.first["parts"] & (drain.new_plane | ~loops.first["planes"])),
+            merger.negate.eq(loops.first["planes"] & drain.signed),
+            merger.address.eq(address),
+        ]
+        return merger.o
+
+    def _scale(self, m: Module, walk: DrainWalk, sums: Lanes, cycle: int) -> Lanes:
+        config, drain, fill = self._config, self.drain, self.scales
+        m.submodules.scaler = scaler = Scaler(config)
+        m.submodules.scales = scales = make_ram(scale_word(config), config.scale_words)
+        write_ram(m, scales, enable=fill.enable, address=fill.address, data=fill.data)
+        groups = range(config.scale_channels // config.channels)
+        group = walk.per_group("groups", drain.scale_group, ~drain.shared_scale, groups, "scales")
+        address = delayed(m, Cat(walk.beat, group + walk.twin), cycle - RAM_LATENCY, "scale_word")
+        m.d.comb += [scaler.i.eq(sums), scaler.scales.eq(read_ram(m, scales, address, "scale"))]
+        return scaler.o
+
+    def _pool(self, m: Module, walk: DrainWalk, on: Any, values: Any, cycle: int, name: str) -> Any:
+        """`values`, which come in `cycle`, through a pooler that changes nothing unless `on`."""
+        config, step, early = self._config, fired(self.i), cycle - RAM_LATENCY
+        if not config.pool_words:
+            return values
+        m.submodules[name] = pooler = Pooler(config, values.shape())
+        valid, ends_row = step & walk.whole & on, step & walk.loops.ends("columns")
+        m.d.comb += [
+            pooler.valid.eq(delayed_strobe(m, valid, early, f"{name}_valid")),
+            pooler.ends_row.eq(delayed_strobe(m, ends_row, early, f"{name}_ends_row")),
+            pooler.slot.eq(delayed(m, walk.pool_slot, early, f"{name}_slot")),
+            pooler.i.eq(values),
+        ]
+        for port, edges in (pooler.across, walk.across), (pooler.down, walk.down):
+            m.d.comb += port.eq(delayed(m, Mux(on, edges, -1)[: EDGES.size], early, name))
+        return pooler.o
+
+    def _add_residual(self, m: Module, values: Lanes) -> Any:
+        residual = Signal(values.shape(), reset_less=True)
+        m.d.sync += residual.eq(masked(self.drain.residual.enable, self.residual.data[0]))
+        totals = (wire(m, a + b, "total") for a, b in zip(values, residual, strict=True))
+        return registered(m, Cat(saturated(each, numbers.STREAM_BITS) for each in totals), "sum")
+
+    def _word(self, m: Module, spikes: Any, valid: Any, last_chunk: Any) -> Signal:
         """Shift beats into a spike word, without the steps past the end of time."""
         config = self._config
         later = (~last_chunk | (self.drain.last_steps > step) for step in range(config.steps - 1))
@@ -193,4 +222,4 @@ class SpikeGenerator(wiring.Component):
         word = Signal.like(self.spikes.data, reset_less=True)
         with m.If(valid):
             m.d.sync += word.eq(Cat(word[len(kept) :], kept))
-        m.d.comb += self.spikes.data.eq(word)
+        return word

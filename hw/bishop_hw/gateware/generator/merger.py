@@ -15,6 +15,7 @@ from bishop_hw.gateware.lib.logic import (
     masked,
     narrowed,
     registered,
+    select,
     tree_depth,
     wire,
 )
@@ -33,13 +34,15 @@ class Merger(wiring.Component):
 
     In a `valid` cycle, beat `i` is folded over time as `fold` says, negated if `negate`, and joined
     to the partial sums at `address`: not at all if `first`, else shifted up if `new_plane`, or by
-    taking the greater if `maximum`. The result is stored, and is on `o` after `latencies.merger`.
+    taking the greater if `maximum`. The shift is by a bit, by `steps` bits for `Fold.BITS`, or by 8
+    if `byte_planes`. The result is stored, and is on `o` after `latencies.merger`.
 
     A beat a cycle. The same address may come again after 4 cycles.
     """
 
     fold: Signal
     maximum: Signal
+    byte_planes: Signal
     valid: Signal
     first: Signal
     new_plane: Signal
@@ -51,11 +54,11 @@ class Merger(wiring.Component):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._folded = latencies.merger(config) - 2
-        flags = {name: In(1) for name in ("maximum", "valid", "first", "new_plane", "negate")}
+        flags = ("maximum", "byte_planes", "valid", "first", "new_plane", "negate")
         super().__init__(
             {
                 "fold": In(shape(isa.Drain, "fold")),
-                **flags,
+                **dict.fromkeys(flags, In(1)),
                 "address": In(range(config.partial_words)),
                 "i": In(beat(config, pass_bits(config))),
                 "o": Out(beat(config, config.sum_bits)),
@@ -68,10 +71,12 @@ class Merger(wiring.Component):
         m.submodules.partials = ram = make_ram(self.o.shape(), config.partial_words)
         address = delayed(m, self.address, folded - RAM_LATENCY, "read_address")
         partials = read_ram(m, ram, address, "partials")
-        flags = delayed(m, Cat(self.first, self.new_plane, self.negate), folded, "flags")
-        first, new_plane, negate = flags
-        carry = registered(m, negate, "carry")
         by_bits = registered(m, self.fold == isa.Fold.BITS, "by_bits")
+        shifts = (0, 1, config.steps, numbers.WEIGHT_BITS)
+        which = masked(self.new_plane, Cat(~by_bits, by_bits | self.byte_planes))
+        flags = delayed(m, Cat(self.first, self.negate, which), folded, "flags")
+        first, negate, *shift = flags
+        carry = registered(m, negate, "carry")
         folding = registered(m, self.fold != isa.Fold.NONE, "folding")
 
         totals = Signal(self.o.shape())
@@ -84,8 +89,8 @@ class Merger(wiring.Component):
                 partial = partials[lane]
                 old, new = (narrowed(v, numbers.STREAM_BITS) for v in (partial, own))
                 stays = wire(m, self.maximum & ~first & (old > new), f"stays_{lane}")
-                raised = Mux(by_bits, partial.shift_left(config.steps), partial.shift_left(1))
-                base = narrowed(Mux(new_plane, raised, partial), config.sum_bits)
+                base = select(Cat(shift), [partial.shift_left(n)[: len(partial)] for n in shifts])
+                base = base.as_signed()
                 base = registered(m, masked(stays | ~(first | self.maximum), base), f"base_{lane}")
                 term = registered(m, masked(~stays, Mux(negate, ~value, value)), f"term_{lane}")
                 # The carry rides in a bit below the sum, so that this is one adder.

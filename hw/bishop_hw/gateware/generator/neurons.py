@@ -28,7 +28,7 @@ class NeuronArray(wiring.Component):
 
     Each step has its own pipeline stages, so no loop limits the clock. A neuron starts from rest
     if `fresh`, else from what the last `valid` beat in the same `slot` left; that beat must have
-    come `latencies.neurons` cycles or more before.
+    come more than `latencies.neurons` cycles before.
 
     `spikes` follows `i` by `latencies.neurons` cycles; a beat a cycle.
     """
@@ -47,7 +47,7 @@ class NeuronArray(wiring.Component):
                 "settings": In(layout(isa.Neurons)),
                 "valid": In(1),
                 "fresh": In(1),
-                "slot": In(range(config.tokens * config.beats)),
+                "slot": In(range(config.tile_groups * config.tokens * config.beats)),
                 "i": In(beat(config, numbers.STREAM_BITS)),
                 "spikes": Out(data.ArrayLayout(config.steps, config.neuron_channels)),
             }
@@ -57,7 +57,7 @@ class NeuronArray(wiring.Component):
         m = Module()
         config, settings = self._config, self.settings
         carries = data.ArrayLayout(signed(numbers.MEMBRANE_BITS + 1), config.neuron_channels)
-        m.submodules.carries = ram = make_ram(carries, config.tokens * config.beats)
+        m.submodules.carries = ram = make_ram(carries, 1 << len(self.slot))
         stored = ram.read_port(domain="comb")
         m.d.comb += stored.addr.eq(self.slot)
 

@@ -1,4 +1,4 @@
-"""BatchNorm and the shortcut."""
+"""BatchNorm."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw import isa, latencies, numbers
+from bishop_hw import isa, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.lib.logic import (
@@ -25,17 +25,14 @@ MULTIPLIER_PORT_BITS = 17
 
 
 class Scaler(wiring.Component):
-    """`o = sat(sat((i * multiplier >> shift) + bias) + residual)`: BatchNorm and the shortcut.
+    """`o = sat((i * multiplier >> shift) + bias)`, which is BatchNorm.
 
-    `scales` come with the beat `i`, one for each channel, and `residual` comes `RESIDUAL_CYCLE`
-    cycles after it. The latency is `latencies.SCALER`; a beat a cycle.
+    `scales` come with the beat `i`, one for each channel. The latency is `latencies.SCALER`; a
+    beat a cycle.
     """
-
-    RESIDUAL_CYCLE = latencies.SCALER - 1
 
     i: Lanes
     scales: Lanes
-    residual: Lanes
     o: Lanes
 
     def __init__(self, config: Config) -> None:
@@ -44,7 +41,6 @@ class Scaler(wiring.Component):
             {
                 "i": In(beat(config, config.sum_bits)),
                 "scales": In(data.ArrayLayout(layout(isa.Scale), config.neuron_channels)),
-                "residual": In(beat(config, numbers.STREAM_BITS)),
                 "o": Out(beat(config, numbers.STREAM_BITS)),
             }
         )
@@ -58,9 +54,7 @@ class Scaler(wiring.Component):
             for lane in range(channel * steps, (channel + 1) * steps):
                 product = self._multiply(m, self.i[lane], scale.multiplier, f"product_{lane}")
                 scaled = self._shift_and_bias(m, product, shift, bias, f"scaled_{lane}")
-                total = wire(m, scaled + self.residual[lane], f"total_{lane}")
-                result = registered(m, saturated(total, numbers.STREAM_BITS), f"result_{lane}")
-                m.d.comb += self.o[lane].eq(result)
+                m.d.comb += self.o[lane].eq(scaled)
         return m
 
     @staticmethod

@@ -52,6 +52,10 @@ class LoopNest:
         """Whether this is the last iteration of `loop` and of all those inside it."""
         return self._last[self._names.index(loop) :].all()
 
+    def advances(self, loop: str) -> Value:
+        """Whether `loop` is the one that the next step counts up."""
+        return self._ends_inside(loop) & ~self.last[loop]
+
     def _ends_inside(self, loop: str) -> Value:
         inside = self._last[self._names.index(loop) + 1 :]
         return inside.all() if len(inside) else C(1)
@@ -59,9 +63,7 @@ class LoopNest:
     def follow(self, path: Any, bits: int, name: str) -> Signal:
         """An address that begins at `path.start` and moves by the increment of each loop."""
         m = self._m
-        outer = self._names[: len(path.increments)]
-        advances = Cat(self._ends_inside(loop) & ~self.last[loop] for loop in outer)
-        advancing = wire(m, advances, f"{name}_loop")
+        advancing = wire(m, Cat(map(self.advances, self._names)), f"{name}_loop")
         terms = (Mux(on, by[:bits], 0) for on, by in zip(advancing, path.increments, strict=True))
         address = Signal(bits, name=name, reset_less=True)
         with m.If(self._start):
@@ -80,8 +82,8 @@ class LoopNest:
             m.d.sync += value.eq(value + stride)
         return value
 
-    def sweep(self, loop: str, origin: Any, keep: Any, bits: int, name: str) -> Signal:
-        """An address that counts every step, and goes back whenever `loop` ends.
+    def sweep(self, back: Any, origin: Any, keep: Any, bits: int, name: str) -> Signal:
+        """An address that counts every step, and goes back after a step with `back`.
 
         It goes back to `origin` at first; where `keep` is high it goes on instead, from then on.
         """
@@ -91,7 +93,7 @@ class LoopNest:
         with m.If(self._start):
             m.d.sync += [address.eq(origin), mark.eq(origin)]
         with m.Elif(self._step):
-            m.d.sync += address.eq(Mux(self.ends(loop) & (keep == 0), mark, address + 1))
+            m.d.sync += address.eq(Mux(back & (keep == 0), mark, address + 1))
             with m.If(keep):
                 m.d.sync += mark.eq(address + 1)
         return address

@@ -1,15 +1,19 @@
 """On-chip memories: one write port, one read port, and nothing else asked of the technology."""
 
+import operator
+from functools import reduce
 from typing import Any, Protocol
 
 from amaranth import Module, Signal
 from amaranth.lib import memory, wiring
-from amaranth.lib.wiring import Out
+from amaranth.lib.wiring import In, Out
 
-from bishop_hw.gateware.lib.logic import registered
+from bishop_hw.gateware.lib.logic import masked, registered, tree_depth
 from bishop_hw.latencies import RAM
 
 RAM_LATENCY = RAM
+SLICE_WORDS = 2048
+"""The deepest shape in which a block RAM of 18 kbit still gives all its bits."""
 
 
 def make_ram(shape: Any, depth: int) -> memory.Memory:
@@ -42,3 +46,40 @@ def read_ram(m: Module, ram: memory.Memory, address: Any, name: str) -> Any:
     port = ram.read_port()
     m.d.comb += port.addr.eq(address)
     return registered(m, port.data, name)
+
+
+def slice_depths(depth: int) -> list[int]:
+    """The slices of a `SlicedRam`."""
+    if depth <= 2 * SLICE_WORDS:
+        return [depth]
+    return [min(SLICE_WORDS, depth - first) for first in range(0, depth, SLICE_WORDS)]
+
+
+class SlicedRam(wiring.Component):
+    """A RAM that stays quick however deep it is: it chooses among its slices after their registers.
+
+    `data` is the word at `address`, `RAM_LATENCY` cycles later. A read and a `write` a cycle.
+    """
+
+    write: RamWrites
+    address: Signal
+    data: Signal
+
+    def __init__(self, bits: int, depth: int) -> None:
+        self._depths = slice_depths(depth)
+        ports = {"address": In(range(depth)), "data": Out(bits)}
+        super().__init__({"write": In(WritePort(bits, depth)), **ports})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        write, low, words = self.write, tree_depth(self._depths[0]), []
+        last_read = registered(m, self.address[low:], "last_read")
+        for number, depth in enumerate(self._depths):
+            m.submodules[f"slice_{number}"] = ram = make_ram(len(self.data), depth)
+            enable = write.enable & (write.address[low:] == number)
+            write_ram(m, ram, enable=enable, address=write.address, data=write.data)
+            port = ram.read_port()
+            m.d.comb += [port.addr.eq(self.address), port.en.eq(self.address[low:] == number)]
+            words.append(registered(m, masked(last_read == number, port.data), f"word_{number}"))
+        m.d.comb += self.data.eq(reduce(operator.or_, words))
+        return m

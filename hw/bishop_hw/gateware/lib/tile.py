@@ -27,13 +27,78 @@ def accumulate(m: Module, term: Any, restart: Any, shape: Shape, name: str) -> S
     return total
 
 
+def beat_choices(config: Config, rows: Sequence[Sequence[Any]]) -> list[Any]:
+    """A tile's beats, token by token, from its `rows` of `channels` sums."""
+    return [
+        Cat(
+            rows[first_row + step][first + channel]
+            for channel in range(config.neuron_channels)
+            for step in range(config.steps)
+        )
+        for first_row in range(0, len(rows), config.steps)
+        for first in range(0, config.channels, config.neuron_channels)
+    ]
+
+
+class TileQueue(wiring.Component):
+    """Reads each tile of an array's shadow registers, beat by beat, into a queue of `tiles` tiles.
+
+    An array may end a tile in a cycle when `ready` is high, and says so on `close`. From `latency`
+    cycles later, `index` counts to `last`, and `i` must have each beat `fetch` cycles after its
+    index. `last` is a power of two less one. The array then never has to stall.
+
+    The first beat is on `o` `latency` + `fetch` + 2 cycles after `close`; a beat a cycle.
+    """
+
+    close: Signal
+    ready: Signal
+    last: Signal
+    index: Signal
+    i: Lanes
+    o: stream.Interface
+
+    def __init__(self, beat: Any, *, beats: int, latency: int, fetch: int, tiles: int) -> None:
+        self._latency, self._fetch, self._tiles = latency, fetch, tiles
+        counts = {"last": In(range(beats)), "index": Out(range(beats))}
+        ends = {"i": In(beat), "o": Out(stream.Signature(beat))}
+        super().__init__({"close": In(1), "ready": Out(1), **counts, **ends})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        depth = self._tiles << len(self.index)
+        m.submodules.queue = queue = Queue(self.i.shape(), depth, buffered=True)
+        wiring.connect(m, queue.o, wiring.flipped(self.o))
+
+        def count_beats(step: Any, name: str) -> tuple[Signal, Any]:
+            number = Signal.like(self.index, name=name)
+            with m.If(step):
+                m.d.sync += number.eq((number + 1) & self.last)
+            return number, (number | ~self.last).all()
+
+        _, all_left = count_beats(fired(self.o), "leaving")
+        tile_left = delayed_strobe(m, fired(self.o) & all_left, 1, "tile_left")
+        room = credit(m, self._tiles, spend=self.close, refund=tile_left, name="tiles")
+
+        # Tiles close at least their beats apart, so one is read before the next lands.
+        resting = Signal()
+        _, rested = count_beats(self.close | resting, "rested")
+        m.d.sync += resting.eq((self.close | resting) & ~rested)
+        m.d.comb += self.ready.eq(room & ~resting)
+
+        reading = delayed_strobe(m, self.close | resting, self._latency, "reading")
+        m.d.comb += [
+            self.index.eq(count_beats(reading, "read_beats")[0]),
+            queue.i.p.eq(self.i),
+            queue.i.valid.eq(delayed_strobe(m, reading, self._fetch, "read")),
+        ]
+        return m
+
+
 class TileDrain(wiring.Component):
-    """Empties the shadow registers `rows` into a queue of `tiles` tiles, token by token.
+    """A `TileQueue` that reads the shadow registers `rows`, token by token.
 
-    An array may end a tile in a cycle when `ready` is high, and says so on `close`; `rows` must
-    hold the sums `latency` cycles later. The array then never has to stall.
-
-    The first beat is on `o` `latency` + 3 cycles after `close`; a beat a cycle.
+    `rows` must hold the sums `latency` cycles after `close`. The first beat is on `o` 3 cycles
+    after that; a beat a cycle.
     """
 
     rows: Sequence[Lanes]
@@ -44,7 +109,7 @@ class TileDrain(wiring.Component):
     def __init__(
         self, config: Config, *, tokens: int, shape: Shape, latency: int, tiles: int
     ) -> None:
-        self._config, self._tokens, self._latency, self._tiles = config, tokens, latency, tiles
+        self._config, self._latency, self._tiles = config, latency, tiles
         row = data.ArrayLayout(shape, config.channels)
         super().__init__(
             {
@@ -57,40 +122,16 @@ class TileDrain(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config = self._config
-        beats = self._tokens * config.beats
-        m.submodules.queue = queue = Queue(self.o.p.shape(), self._tiles * beats, buffered=True)
-        wiring.connect(m, queue.o, wiring.flipped(self.o))
-
-        leaving = Signal(range(beats))
-        with m.If(fired(self.o)):
-            m.d.sync += leaving.eq(leaving + 1)
-        tile_left = delayed_strobe(m, fired(self.o) & leaving.all(), 1, "tile_left")
-        room = credit(m, self._tiles, spend=self.close, refund=tile_left, name="tiles")
-
-        # Tiles close at least `beats` cycles apart, so one is read before the next lands.
-        resting = Signal()
-        rested = Signal(range(beats))
-        with m.If(resting | self.close):
-            m.d.sync += [rested.eq(rested + 1), resting.eq(~rested.all())]
-        m.d.comb += self.ready.eq(room & ~resting)
-
-        reading = delayed_strobe(m, self.close | resting, self._latency, "reading")
-        index = Signal(range(beats))
-        with m.If(reading):
-            m.d.sync += index.eq(index + 1)
-        choices = [
-            Cat(
-                self.rows[token * config.steps + step][first + channel]
-                for channel in range(config.neuron_channels)
-                for step in range(config.steps)
-            )
-            for token in range(self._tokens)
-            for first in range(0, config.channels, config.neuron_channels)
-        ]
+        beats = beat_choices(self._config, [list(row) for row in self.rows])
+        m.submodules.tiles = tiles = TileQueue(
+            self.o.p.shape(), beats=len(beats), latency=self._latency, fetch=1, tiles=self._tiles
+        )
+        wiring.connect(m, tiles.o, wiring.flipped(self.o))
         m.d.comb += [
-            queue.i.p.eq(registered(m, select(index, choices), "beat")),
-            queue.i.valid.eq(delayed_strobe(m, reading, 1, "read")),
+            tiles.close.eq(self.close),
+            tiles.last.eq(len(beats) - 1),
+            tiles.i.eq(registered(m, select(tiles.index, beats), "beat")),
+            self.ready.eq(tiles.ready),
         ]
         return m
 

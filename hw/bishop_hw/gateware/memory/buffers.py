@@ -9,13 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import latencies
 from bishop_hw.gateware.lib.logic import delayed, delayed_strobe, registered, select, tree_depth
-from bishop_hw.gateware.lib.ram import (
-    RamWrites,
-    WritePort,
-    make_ram,
-    read_ram,
-    write_ram,
-)
+from bishop_hw.gateware.lib.ram import RamWrites, SlicedRam, WritePort
 from bishop_hw.gateware.lib.streams import Lanes
 
 
@@ -85,18 +79,16 @@ class SharedBuffer(wiring.Component):
 
         words = []
         for bank in range(self._banks):
-            m.submodules[f"bank_{bank}"] = ram = make_ram(
-                self._bits, -(-self._depth // self._banks)
-            )
-            write_ram(
-                m,
-                ram,
-                enable=writing & (target[:bank_bits] == bank),
-                address=target[bank_bits:],
-                data=word,
-            )
+            depth = -(-self._depth // self._banks)
+            m.submodules[f"bank_{bank}"] = ram = SlicedRam(self._bits, depth)
             row = registered(m, (address + (self._banks - 1 - bank))[bank_bits:], f"row_{bank}")
-            words.append(read_ram(m, ram, row, f"word_{bank}"))
+            m.d.comb += [
+                ram.write.enable.eq(writing & (target[:bank_bits] == bank)),
+                ram.write.address.eq(target[bank_bits:]),
+                ram.write.data.eq(word),
+                ram.address.eq(row),
+            ]
+            words.append(ram.data)
 
         rotation = delayed(m, address[:bank_bits], latencies.BUFFER_READ, "rotation")
         rotated = Signal(data.ArrayLayout(self._bits, self._banks))

@@ -73,8 +73,9 @@ class WindowWalker(wiring.Component):
         down = loops.ramp("kernel_rows", 0, 1, len(scan.kernel_rows), "down")
         across = loops.ramp("kernel_columns", 0, 1, len(scan.kernel_columns), "across")
         cell = loops.follow(scan.path, len(taps.p.cell), "cell")
+        again = loops.ends("words") & (loops.last["planes"] | ~scan.weights_by_plane)
         block = loops.sweep(
-            "words", scan.weight_block, loops.ends("rows"), len(taps.p.block), "block"
+            again, scan.weight_block, loops.ends("rows"), len(taps.p.block), "block"
         )
 
         located = Signal()
