@@ -43,16 +43,17 @@ def main() -> int:
     parser.add_argument(
         "--reference",
         type=Path,
-        default=ROOT.parent / "shared",
-        help="the folder with workloads/ and data/cifar10/",
+        help="a folder with workloads/ and data/cifar10/, in place of the seeded workloads",
     )
+    parser.add_argument("--pdk", type=Path, help="IHP SG13G2's Liberty files, for the asic cases")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"There is no case {min(unknown)!r}. Use: {', '.join(CASES)}.")
 
-    setting, status = Setting(arguments.reference, arguments.out), 0
+    setting, status = Setting(arguments.out, arguments.reference, arguments.pdk), 0
     setting.out.mkdir(parents=True, exist_ok=True)
-    for name in arguments.cases or CASES:
+    usual = [name for name in CASES if arguments.pdk or not name.startswith("asic")]
+    for name in arguments.cases or usual:
         # A process each, so that one case's peak memory is not another's.
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             try:

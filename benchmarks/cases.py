@@ -1,7 +1,5 @@
 """The benchmarks. Each returns its figures; every RTL run is checked against the golden model."""
 
-import io
-import json
 import resource
 import time
 from collections.abc import Callable
@@ -13,8 +11,8 @@ from typing import Any
 import mappings
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image
+import workloads
+from workloads import MAXFORMER, SEED, SPIKINGFORMER, Samples, Workload
 
 import bishop
 from bishop_fpga.boards import BOARDS
@@ -22,16 +20,13 @@ from bishop_fpga.flow import build_bitstream, synthesize
 from bishop_hw import PRESETS, numbers
 from bishop_sim.backends import Rtl
 from bishop_sw import embedded
-from bishop_sw.checkpoints import import_checkpoint
 from bishop_sw.compiler import compile_graph
 from bishop_sw.graph import golden, nodes
+from bishop_sw.models.activity import watch_spikes
 
 Figures = dict[str, Any]
-Samples = NDArray[np.uint8]
 
-SEED = 1
-TEST_IMAGES, CALIBRATION_IMAGES = 10, 64
-SPIKINGFORMER, MAXFORMER = "spikingformer_4_256", "maxformer_4_384"
+IMAGES = 4
 SMALL_MODEL = Path(__file__).resolve().parents[1] / "examples" / "spikformer_16.model"
 # One lane, two neurons, no attention, and buffers of a few words.
 LEAST_FOR_ICE40 = PRESETS["small"].with_settings(
@@ -44,35 +39,22 @@ LEAST_FOR_ICE40 = PRESETS["small"].with_settings(
 
 @dataclass(frozen=True)
 class Setting:
-    reference: Path
-    """Holds workloads/ and data/cifar10/."""
     out: Path
+    reference: Path | None = None
+    """A folder whose workloads/ take the place of the seeded ones of their names."""
+    pdk: Path | None = None
 
-    def given(self, name: str) -> Path:
-        if not (path := self.reference / name).exists():
-            raise bishop.InputError(f"{self.reference} has no {name}. Give another --reference.")
-        return path
+    def workload(self, name: str, inputs: int) -> Workload:
+        if self.reference is None:
+            return workloads.seeded(name, inputs)
+        if not (self.reference / f"workloads/{name}.json").exists():
+            raise bishop.InputError(f"{self.reference} has no {name}. Leave out --reference.")
+        return workloads.stored(self.reference, name, inputs)
 
-    def facts(self, name: str) -> dict[str, Any]:
-        return json.loads(self.given(f"workloads/{name}.json").read_text())
 
-    def model(self, name: str) -> bishop.Model:
-        facts = self.facts(name)
-        settings = {key: facts["effective"][key] for key in ("heads", "time_steps")}
-        path = self.given(f"workloads/{name}.safetensors")
-        return import_checkpoint(path, facts["variant"], **settings).model
-
-    def images(self, split: str, count: int) -> Samples:
-        """The first images of the JPEG copy of CIFAR-10, channels first."""
-        with np.load(self.given("data/cifar10/cifar10_jpeg.npz")) as archive:
-            files = np.split(archive[f"jpeg_{split}"], archive[f"offsets_{split}"][1 : count + 1])
-        images = [np.asarray(Image.open(io.BytesIO(file.tobytes()))) for file in files[:-1]]
-        return np.stack(images).transpose(0, 3, 1, 2).copy()
-
-    def program(self, name: str, target: str, **options: Any) -> bishop.Program:
-        options["board" if target in BOARDS else "config"] = target
-        calibration = self.images("train", CALIBRATION_IMAGES)
-        return bishop.compile(self.model(name), calibrate=calibration, **options)
+def compiled(workload: Workload, target: str, **options: Any) -> bishop.Program:
+    options["board" if target in BOARDS else "config"] = target
+    return bishop.compile(workload.model, calibrate=workload.calibration, **options)
 
 
 def on_rtl(program: bishop.Program, samples: Samples) -> Figures:
@@ -86,6 +68,7 @@ def on_rtl(program: bishop.Program, samples: Samples) -> Figures:
         "config": program.config.to_dict(),
         "cycles": round(cycles),
         "cycles_by_image": [-(-total.cycles // program.batch) for total in totals],
+        "estimated_cycles": round(program.estimated_cycles / program.batch),
         "core_cycles": round(mean(total.busy["either_core"] for total in totals) / program.batch),
         "bytes": round(mean(t.bytes_read + t.bytes_written for t in totals) / program.batch),
         "program_bytes": len(program.executable.image),
@@ -102,13 +85,36 @@ def _child_seconds() -> float:
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
 
 
-def speed(name: str, target: str, images: int, **options: Any) -> Callable[[Setting], Figures]:
+def firing_ratios(model: bishop.Model, program: bishop.Program, samples: Samples) -> Figures:
+    """The integer model's firing rates over the float model's: of all neurons, and by layer."""
+    floats: dict[str, float] = {}
+    network = model.network
+    with torch.no_grad(), watch_spikes(network, lambda at, x: floats.update({at: x.sum().item()})):
+        network(model.preprocessing.normalise(samples))
+    spikes = golden.evaluate(program.graph, samples, keep=True).tensors
+    pairs = [(int(spikes[name].sum()), count) for name, count in floats.items() if name in spikes]
+    ratios = [ours / theirs for ours, theirs in pairs if theirs]
+    ours, theirs = map(sum, zip(*pairs, strict=True))
+    named = {"": ours / theirs, "_least": min(ratios), "_most": max(ratios)}
+    return {f"firing_ratio{name}": round(ratio, 3) for name, ratio in named.items()}
+
+
+def speed(name: str, target: str, inputs: int, **options: Any) -> Callable[[Setting], Figures]:
     def case(setting: Setting) -> Figures:
-        program, samples = setting.program(name, target, **options), setting.images("test", images)
-        figures = {"workload": name, "target": target, **options, **on_rtl(program, samples)}
-        return figures | (
-            {} if "threshold" in options else estimates(setting.model(name), program, samples)
-        )
+        workload = setting.workload(name, inputs)
+        program, samples = compiled(workload, target, **options), workload.inputs
+        convolutions = [layer for layer in program.layers[1:] if layer.density is not None]
+        adds = [layer.dense_adds for layer in convolutions]
+        return {
+            "workload": name,
+            "target": target,
+            **options,
+            "density": round(
+                np.average([layer.density for layer in convolutions], weights=adds), 3
+            ),
+            **firing_ratios(workload.model, program, samples),
+            **on_rtl(program, samples),
+        }
 
     return case
 
@@ -117,7 +123,8 @@ def all_spikes(name: str, target: str) -> Callable[[Setting], Figures]:
     """The usual network with thresholds so low that every neuron fires, on a white image."""
 
     def case(setting: Setting) -> Figures:
-        usual, lowest = setting.program(name, target), -(1 << numbers.MEMBRANE_BITS - 1)
+        usual = compiled(setting.workload(name, 1), target)
+        lowest = -(1 << numbers.MEMBRANE_BITS - 1)
         firing = tuple(
             replace(node, threshold=lowest) if isinstance(node, nodes.Neuron) else node
             for node in usual.graph.nodes
@@ -130,12 +137,12 @@ def all_spikes(name: str, target: str) -> Callable[[Setting], Figures]:
 
 
 def tools(name: str, target: str) -> Callable[[Setting], Figures]:
-    """CPU seconds on one thread, and how far the quantizer moves the firing rates."""
+    """CPU seconds on one thread."""
 
     def case(setting: Setting) -> Figures:
-        model, samples = setting.model(name), setting.images("test", TEST_IMAGES)
+        model, _, samples = workload = setting.workload(name, 10)
         start = time.process_time()
-        program = setting.program(name, target)
+        program = compiled(workload, target)
         compile_seconds = time.process_time() - start
         peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -148,30 +155,12 @@ def tools(name: str, target: str) -> Callable[[Setting], Figures]:
 
         with torch.inference_mode():
             in_floats = seconds_each(lambda x: model.network(model.preprocessing.normalise(x)))
-        spikes = golden.evaluate(program.graph, samples, keep=True).tensors
-        rates = setting.facts(name)["firing_rates"]
         return {
             "compile_seconds": round(compile_seconds, 1),
             "peak_megabytes": peak_kib // 1024,
             "float_seconds": in_floats,
             "golden_seconds": seconds_each(lambda x: golden.evaluate(program.graph, x)),
-            "firing_rate_ratios": {
-                layer: round(float(spikes[layer].mean()) / rate, 3)
-                for layer, rate in rates.items()
-                if layer in spikes
-            },
         }
-
-    return case
-
-
-def generated(arch: str, target: str, **sizes: Any) -> Callable[[Setting], Figures]:
-    """One input of a `bishop workload` network at 20% firing."""
-
-    def case(setting: Setting) -> Figures:
-        made = bishop.workload(arch, firing_rate=0.2, seed=SEED, **sizes)
-        program = bishop.compile(made.model, config=target, calibrate=made.inputs)
-        return {"arch": arch, **sizes, **on_rtl(program, made.inputs[:1])}
 
     return case
 
@@ -205,7 +194,8 @@ def estimates(model: Any, program: bishop.Program, samples: Samples) -> Figures:
 
 def asic(config: str) -> Callable[[Setting], Figures]:
     def case(setting: Setting) -> Figures:
-        pdk = setting.given("pdk/ihp-sg13g2")
+        if (pdk := setting.pdk) is None:
+            raise bishop.InputError("This case needs IHP SG13G2. Name its folder with --pdk.")
         files = {"liberty": pdk / "sg13g2_stdcell_typ_1p20V_25C.lib", "sram": pdk / "sram"}
         return bishop.asic(setting.out / f"asic-{config}", config=config, **files).to_dict()
 
@@ -216,8 +206,8 @@ def ice40(setting: Setting) -> Figures:
     return synthesize(LEAST_FOR_ICE40, "ice40", setting.out / "ice40").to_dict()
 
 
-def xilinx(setting: Setting) -> Figures:
-    return synthesize(PRESETS["large"], "xilinx", setting.out / "large").to_dict()
+def xilinx(preset: str) -> Callable[[Setting], Figures]:
+    return lambda setting: synthesize(PRESETS[preset], "xilinx", setting.out / preset).to_dict()
 
 
 def routed(board: str) -> Callable[[Setting], Figures]:
@@ -225,24 +215,37 @@ def routed(board: str) -> Callable[[Setting], Figures]:
 
 
 CASES: dict[str, Callable[[Setting], Figures]] = {
-    "large": speed(SPIKINGFORMER, "large", TEST_IMAGES),
-    "large-all-dense": speed(SPIKINGFORMER, "large", TEST_IMAGES, threshold=0),
-    "large-4-bit": speed(SPIKINGFORMER, "large", 1, weight_bits=4),
-    "large-batch-4": speed(SPIKINGFORMER, "large", 4, batch=4),
+    "fast": speed(SPIKINGFORMER, "fast", IMAGES),
+    "fast-4-bit": speed(SPIKINGFORMER, "fast", IMAGES, weight_bits=4),
+    "fast-batch-4": speed(SPIKINGFORMER, "fast", IMAGES, batch=4),
+    "fast-all-spikes": all_spikes(SPIKINGFORMER, "fast"),
+    "fast-imagenet": speed("maxformer_10_384", "fast", 1),
+    "fast-dvs": speed("maxformer_dvs", "fast", 1),
+    "fast-maxformer": speed(MAXFORMER, "fast", 1, weight_bits=4),
+    "fast-spikingformer-2-384": speed("spikingformer_2_384", "fast", 1, weight_bits=4),
+    "fast-spikformer": speed("spikformer_4_384", "fast", 1, weight_bits=4),
+    "fast-tools": tools(SPIKINGFORMER, "fast"),
+    "fast-synthesis": xilinx("fast"),
+    "large": speed(SPIKINGFORMER, "large", IMAGES),
+    "large-all-dense": speed(SPIKINGFORMER, "large", IMAGES, threshold=0),
+    "large-4-bit": speed(SPIKINGFORMER, "large", IMAGES, weight_bits=4),
+    "large-batch-4": speed(SPIKINGFORMER, "large", IMAGES, batch=4),
     "large-all-spikes": all_spikes(SPIKINGFORMER, "large"),
     "large-tools": tools(SPIKINGFORMER, "large"),
-    "large-synthesis": xilinx,
-    "large-imagenet": generated("maxformer_imagenet", "large", width=384, image_size=224),
-    "large-dvs": generated("maxformer_dvs", "large", image_size=128, time_steps=16),
-    "85f": speed(MAXFORMER, "ulx3s-85f", TEST_IMAGES),
+    "large-synthesis": xilinx("large"),
+    "large-imagenet": speed("maxformer_10_384", "large", 1),
+    "large-dvs": speed("maxformer_dvs", "large", 1),
+    "85f": speed(MAXFORMER, "ulx3s-85f", 1),
     "85f-4-bit": speed(MAXFORMER, "ulx3s-85f", 1, weight_bits=4),
     "85f-batch-4": speed(MAXFORMER, "ulx3s-85f", 4, batch=4),
     "85f-all-spikes": all_spikes(MAXFORMER, "ulx3s-85f"),
     "85f-tools": tools(MAXFORMER, "ulx3s-85f"),
     "85f-routed": routed("ulx3s-85f"),
-    "25f": speed(MAXFORMER, "ulx3s-25f", TEST_IMAGES),
+    "25f": speed(MAXFORMER, "ulx3s-25f", 1),
+    "25f-4-bit": speed(MAXFORMER, "ulx3s-25f", 1, weight_bits=4),
     "25f-routed": routed("ulx3s-25f"),
     "45f": speed(MAXFORMER, "ulx3s-45f", 1),
+    "demo-routed": routed("ulx3s-demo"),
     "45f-routed": routed("ulx3s-45f"),
     **{f"{board}-routed": routed(board) for board in ("icepi-zero", "ecpix-5", "tang-primer-20k")},
     **{f"{board}-trained": trained(board) for board in BOARDS},

@@ -1,0 +1,66 @@
+"""Makes the table of docs/sparsity.md in which all four blocks of a Spikingformer prune tokens."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import mean
+
+import bishop
+from bishop_sim.backends import Rtl
+from bishop_sw.data import open_dataset
+
+BSA, DROPPED_ROWS, KEEP = 0.2, 0.6, 0.7
+TIMED_IMAGES, CALIBRATION_IMAGES = 4, 64
+CHOOSING = re.compile(r"\.selector\.|(conv|add) \(bit planes")
+RECIPE = {"epochs": 1, "firing_cost": 0, "firing_floor": 0.01}
+
+
+def variants(args: argparse.Namespace) -> Iterator[tuple[str, bishop.Model]]:
+    def kept(name: str, make: Callable[[], bishop.Model]) -> bishop.Model:
+        if not (path := args.out / f"{name}.model").exists():
+            make().save(path)
+        return bishop.load_model(path)
+
+    def tuned(model: bishop.Model, bsa: float = 0) -> bishop.Model:
+        tuning = {"limit": args.images // 4, "learning_rate": 0.001, "bsa": bsa}
+        return bishop.train(model, data=args.data, **tuning, **RECIPE).model
+
+    def pruned(model: bishop.Model, **settings: dict[str, float]) -> bishop.Model:
+        samples = {"data": args.data, "split": "train", "limit": CALIBRATION_IMAGES}
+        return bishop.prune(model, drop_rows=DROPPED_ROWS, **samples, **settings).model
+
+    sizes = {"arch": "spikingformer_cifar", "width": args.width, "heads": args.width // 32}
+    base = kept(
+        "base", lambda: bishop.train(data=args.data, limit=args.images, **sizes, **RECIPE).model
+    )
+    every_block = {f"block.{number}": KEEP for number in range(4)}
+    yield "Plain", kept("plain", lambda: tuned(base))
+    yield "BSA and ECP", kept("ecp", lambda: tuned(pruned(base), BSA))
+    yield "All three", kept("all", lambda: tuned(pruned(base, keep=every_block), BSA))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="images with a test split")
+    parser.add_argument("--width", type=int, default=32)
+    parser.add_argument("--images", type=int, default=24_000, help="to train the base model on")
+    parser.add_argument("-o", "--out", type=Path, default=Path("out/four-blocks"))
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    for name, model in variants(args):
+        calibration = {"calibrate": args.data, "split": "train", "limit": CALIBRATION_IMAGES}
+        program = bishop.compile(model, config="small", **calibration)
+        tests = open_dataset(args.data, model.preprocessing, split="test", limit=TIMED_IMAGES)
+        runs = Rtl(layers=True).checked(program, tests.take(range(len(tests)))[0])
+        choosing = sum(
+            layer.cycles for layer in runs[0].layers or () if CHOOSING.search(layer.name)
+        )
+        cycles = mean(run.total.cycles for run in runs)
+        accuracy = bishop.evaluate(program, args.data, split="test").accuracy
+        print(f"{name}: {accuracy:.2%}, {cycles:,.0f} cycles, {choosing:,} choosing", flush=True)
+
+
+if __name__ == "__main__":
+    main()
