@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
+from bishop_hw.gateware.lib.ram import SLICE_WORDS
 
 TINY = Config(
     dense_lanes=1,
@@ -31,10 +32,11 @@ PAIRING = replace(
     sparse_lanes=0,
     column_bits=4,
     neuron_channels=2,
-    pool_words=256,
+    stream_kib=66,
     partial_words=256,
+    pool_words=256,
 )
-"""What `fast` is, in small: the dense core alone, with 4-bit columns, and the pooler."""
+"""What `fast` is, in small: the dense core alone, 4-bit columns, the pooler, a sliced buffer."""
 
 LEAST = Config(
     tokens=1,
@@ -69,6 +71,7 @@ _NARROWED = {
     "weight_kib": (1, 24),
     "spike_kib": (2, 48),
     "stream_kib": (4, 96),
+    "pool_words": (64, 4096),
     "memory_kib": (4096, 1 << 20),
 }
 _MOST_ADDS, _MOST_NEURONS = 640, 16
@@ -80,7 +83,11 @@ _SHAPES = (
 
 
 def random_config(seed: int) -> Config:
-    """Seeds in a row go through the shapes, and some leave out a core or the selector."""
+    """Seeds in a row go through the shapes, and some leave out a core, the pooler or the selector.
+
+    A third pair their tiles, half have a ring of weights that wraps, and a fifth or more have a
+    sliced buffer.
+    """
     draw = random.Random(seed)
     tokens, steps, channels, bus_bits = _SHAPES[seed % len(_SHAPES)]
     fixed = {"tokens": tokens, "steps": steps, "channels": channels, "bus_bits": bus_bits}
@@ -96,6 +103,16 @@ def random_config(seed: int) -> Config:
         settings["dsp_rows"] %= 3
         settings["max_tokens"] = 0 if seed % 4 == 3 else max(settings["max_tokens"], 32)
         settings["attention_keys"] = 0 if seed % 7 == 6 else max(settings["attention_keys"], 1)
+        if seed % 4 == 1:
+            settings["pool_words"] = 0
+        if seed % 3 == 0:
+            partial_words = max(settings["partial_words"], 512)
+            settings |= {"sparse_lanes": 0, "column_bits": 4, "partial_words": partial_words}
+        if seed % 2 == 0:
+            settings["weight_kib"] = 1 << settings["weight_kib"].bit_length() - 1
+        if seed % 5 == 2:
+            word_bytes = 2 * settings["neuron_channels"] * steps
+            settings["stream_kib"] += 2 * SLICE_WORDS * word_bytes // 1024
         try:
             config = Config(**settings | fixed)
         except InputError:
@@ -103,5 +120,5 @@ def random_config(seed: int) -> Config:
         adds = config.adds_per_cycle + config.attention_keys * config.spike_word_bits
         both_cores = bool(config.dense_lanes and config.sparse_lanes)
         small = adds <= _MOST_ADDS and config.neuron_lanes <= _MOST_NEURONS
-        if small and both_cores == (seed % 3 > 0):
+        if small and both_cores == (seed % 6 in (1, 2, 4)):
             return config

@@ -15,7 +15,10 @@ Options: TypeAlias = "argparse._ActionsContainer"
 
 _WRITTEN: dict[str, Written] = {"MODEL": Kind.MODEL, "PROGRAM": Kind.PROGRAM, "DIR": FOLDER}
 _NAMES_OR_PATHS = ("board", "config")
-UNITS = "accelerator (default), axi (the IP core), dense, sparse, attention, stratifier, selector"
+UNITS = (
+    "accelerator (default), axi (the IP core), dense, sparse, attention, stratifier, selector, "
+    "scanner, generator"
+)
 NAME = "the top module is bishop_NAME, so that several cores can share a design"
 
 

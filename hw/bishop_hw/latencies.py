@@ -45,6 +45,16 @@ def dense_core(config: Config) -> int:
     return 9 + tree_depth(config.dense_lanes) + (JOINER if config.tile_groups > 1 else 1)
 
 
+def sparse_core(config: Config) -> int:
+    """From a pass's last word to its first beat, besides the cycles of its first token's rows."""
+    return 12 + tree_depth(config.sparse_lanes)
+
+
+def attention_drain(config: Config) -> int:
+    """From the mixing of a cell's last key group to its first beat."""
+    return 8 + tree_depth(config.attention_keys)
+
+
 def merger(config: Config) -> int:
     return max(tree_depth(config.steps), RAM) + 2
 

@@ -16,6 +16,8 @@ from bishop_hw.files import atomic_folder
 from bishop_hw.gateware.accelerator import Accelerator
 from bishop_hw.gateware.cores import BUILT_IN, SIZED_BY, build_core
 from bishop_hw.gateware.cores.stratifier import Stratifier
+from bishop_hw.gateware.generator.core import SpikeGenerator
+from bishop_hw.gateware.memory.scanner import Scanner
 from bishop_hw.gateware.selector.core import TokenSelector
 from bishop_hw.gateware.vendor import VENDORS
 from bishop_hw.ip.collateral import collateral
@@ -29,6 +31,8 @@ UNITS: dict[str, Callable[[Config], wiring.Component]] = {
     **{name: partial(build_core, name) for name in BUILT_IN},
     "stratifier": Stratifier,
     "selector": TokenSelector,
+    "scanner": Scanner,
+    "generator": SpikeGenerator,
 }
 _SIZED_BY = SIZED_BY | {"selector": "max_tokens"}
 

@@ -9,6 +9,7 @@ from bishop_hw import Config, latencies
 from bishop_hw.gateware.attention import AttentionCore
 from bishop_hw.gateware.control.sequencer import Sequencer
 from bishop_hw.gateware.cores.dense import DenseCore
+from bishop_hw.gateware.cores.sparse import SparseCore
 from bishop_hw.gateware.lib.streams import Queue
 from bishop_hw.gateware.memory.port import Guard
 from bishop_hw.gateware.memory.scanner import Scanner
@@ -69,11 +70,23 @@ def test_dense_core(lanes, bits):
     assert first == latencies.dense_core(config)
 
 
+@pytest.mark.parametrize(("lanes", "steps"), [(1, 4), (2, 8)])
+def test_sparse_core(lanes, steps):
+    config = replace(CONFIG, sparse_lanes=lanes, steps=steps)
+    unit = SparseCore(config)
+    first, *_ = high(unit, unit.o.valid, *pulse(unit.i.valid, (unit.i.p.last, 1)))
+    assert first == latencies.sparse_core(config) + steps
+
+
 @pytest.mark.parametrize("keys", [1, 2])
 def test_attention_core(keys):
-    unit = AttentionCore(replace(CONFIG, attention_keys=keys))
+    config = replace(CONFIG, attention_keys=keys)
+    unit = AttentionCore(config)
     started = pulse(unit.start, (unit.opcode, Opcode.ATTEND))
-    first, *_ = high(unit, unit.o.valid, *started, *[()] * 3, *pulse(unit.i.valid))
+    script = (*started, *[()] * 3, *pulse(unit.i.valid))
+    first, *_ = high(unit, unit.o.valid, *script)
+    mixed = high(unit, unit.working, *script)[-1] - 1  # `working` is a register
+    assert first - mixed == latencies.attention_drain(config)
     scoring = mixing = 1
     assert first - 5 == scoring + mixing + latencies.ATTENTION_CORE + latencies.tree_depth(keys)
 

@@ -1,5 +1,6 @@
 """Each unit alone under cocotb, on spikes that the PyTorch models fire on real images."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,11 +9,12 @@ import pytest
 import unit_cases
 from bishop_hw import PRESETS, Config
 from bishop_hw.errors import InputError
-from bishop_sim.benches import workloads
+from bishop_sim.benches import firings, unfoldings, workloads
 from bishop_sim.benches.run import BENCHES, run_unit
 from bishop_sw import embedded
 from bishop_sw.models import load_model
 from helpers import cifar10, vector_model
+from verification.configs import PAIRING
 
 DEMO = PRESETS["demo"].with_settings({"max_tokens": 64})
 # The demo takes one key at a time, so only here can a key group be partly filled.
@@ -20,16 +22,31 @@ KEY_GROUPS = Config(
     **{"steps": 2, "channels": 16, "neuron_channels": 4, "attention_keys": 4},
     **{"max_keys": 128, "max_head_width": 32, "attention_words": 256},
 )
+OTHER_SHAPES = {
+    "1x8": replace(PAIRING, tokens=1, steps=8, sum_bits=30, stream_kib=128),
+    "4x2": replace(PAIRING, tokens=4, steps=2, channels=16, neuron_channels=4),
+}
 IMAGES = 2
 KINDS_OF_TRAFFIC = 3
 
-units = pytest.mark.parametrize(
-    ("unit", "config"),
-    [
-        *(pytest.param(unit, DEMO, id=unit) for unit in BENCHES),
-        pytest.param("attention", KEY_GROUPS, id="attention-key_groups"),
-    ],
-)
+EDGES = {
+    "stratifier": workloads.edge_products,
+    "dense": workloads.edge_products,
+    "sparse": workloads.edge_products,
+    "attention": workloads.edge_heads,
+    "selector": unit_cases.edge_selections,
+    "scanner": unfoldings.edge_unfoldings,
+    "generator": firings.edge_firings,
+}
+# What these do, and how long it takes them, does not depend on where the spikes are.
+BLIND_TO_SPIKES = ("scanner", "generator")
+UNITS = [
+    *(pytest.param(unit, DEMO, id=unit) for unit in BENCHES if unit not in BLIND_TO_SPIKES),
+    pytest.param("attention", KEY_GROUPS, id="attention-key_groups"),
+]
+PAIRING_UNITS = [
+    pytest.param(unit, PAIRING, id=f"{unit}-pairing") for unit in ("dense", *BLIND_TO_SPIKES)
+]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +67,7 @@ def assert_passes(config, unit, cases):
     assert result.tests >= KINDS_OF_TRAFFIC * len(cases) > 0
 
 
-@units
+@pytest.mark.parametrize(("unit", "config"), UNITS)
 @pytest.mark.parametrize("model", ["maxformer", "spikformer"])
 def test_spikes_of_a_model(request, unit, config, model):
     model, images = request.getfixturevalue(model)
@@ -64,10 +81,37 @@ def test_spikes_of_a_model(request, unit, config, model):
     assert_passes(config, unit, cases)
 
 
-@units
+@pytest.mark.parametrize(("unit", "config"), UNITS + PAIRING_UNITS)
 def test_edge_cases(unit, config):
-    edges = {"attention": workloads.edge_heads, "selector": unit_cases.edge_selections}
-    assert_passes(config, unit, edges.get(unit, workloads.edge_products)(config))
+    assert_passes(config, unit, EDGES[unit](config))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("unit", ["dense", *BLIND_TO_SPIKES])
+@pytest.mark.parametrize("config", OTHER_SHAPES.values(), ids=OTHER_SHAPES)
+def test_edge_cases_in_other_shapes(unit, config):
+    assert_passes(config, unit, EDGES[unit](config))
+
+
+def test_the_generators_cases_are_lively():
+    """Else they would pass whatever the neurons and the poolers did."""
+    cases = firings.edge_firings(PAIRING)
+    for name, case in cases.items():
+        assert 0.005 < case.fired.mean() <= case.spikes.mean() < 0.9, name
+        saturated = np.mean(np.abs(case.values) >= 32767)
+        assert saturated > 0.1 if name == "saturates" else saturated < 0.1, name
+    assert any(case.drain.paired and case.drain.pool.enable for case in cases.values())
+
+
+def test_a_wrong_spike_or_window_fails_with_its_place():
+    firing = firings.edge_firings(PAIRING)["pool_spikes_of_1x1"]
+    firing.spikes[1, 2] ^= 1
+    unfolding = unfoldings.edge_unfoldings(PAIRING)["one_cell"]
+    unfolding = replace(unfolding, windows=1 - unfolding.windows)
+    for unit, case, place in ("generator", firing, "spikes word"), ("scanner", unfolding, "row, "):
+        failures = run_unit(PAIRING, unit, {"wrong": case}).failures
+        assert len(failures) == KINDS_OF_TRAFFIC
+        assert all(place in failure for failure in failures)
 
 
 def test_a_wrong_sum_fails_with_its_place():

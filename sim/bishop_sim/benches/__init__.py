@@ -1,4 +1,5 @@
-"""A cocotb bench for each unit alone. `run.run_unit` starts one on the cases of `workloads`.
+"""A cocotb bench for each unit alone. `run.run_unit` starts one on some cases.
 
-Only `workloads` imports torch, so the simulator's own Python starts without it.
+`workloads`, `unfoldings` and `firings` make the cases. Only they import torch, so the simulator's
+own Python starts without it.
 """

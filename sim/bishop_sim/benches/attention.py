@@ -11,9 +11,9 @@ from bishop_hw.isa import Opcode
 from bishop_sim.benches.bench import CASES, CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Head, Integers, assert_same, load_cases, split
 
-HEADS: dict[str, Head] = load_cases(CASES, Head)
-LATENCY = latencies.ATTENTION_CORE + 3 + CONFIG.attention_keys.bit_length()
-DRAIN_CYCLES = -(-(8 + CONFIG.attention_keys.bit_length() + CONFIG.beats) // CELLS_DRAINING)
+HEADS: dict[str, Head] = load_cases(CASES)
+LATENCY = latencies.ATTENTION_CORE + latencies.tree_depth(CONFIG.attention_keys)
+DRAIN_CYCLES = -(-(latencies.attention_drain(CONFIG) + CONFIG.beats + 1) // CELLS_DRAINING)
 """Of each cell, with few keys: only so many cells may be on their way out at once."""
 
 
@@ -26,8 +26,7 @@ def _cells(spikes: Integers) -> Integers:
 async def _run(
     bench: Bench, opcode: Opcode, cells: Integers, *, expect: int = 0, **ports: int
 ) -> list[Any]:
-    await bench.cycle(opcode=opcode, start=1, **ports)
-    await bench.cycle(start=0)
+    await bench.start(opcode=opcode, **ports)
     received = await bench.exchange(cells.reshape(-1, CONFIG.channels).tolist(), expect=expect)
     return received["o"]
 

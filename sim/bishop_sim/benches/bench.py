@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import cocotb
 from amaranth import Value
@@ -26,6 +26,8 @@ LONG_PAUSE = 200
 """Cycles in which any queue fills or runs dry."""
 QUIET_CYCLES = 64
 """Longer than any pipeline: what has not come out by then never will."""
+START_CYCLES = 2
+"""From the cycle in which `Bench.start` pulses to the first of the next `exchange`."""
 
 
 class Traffic(Enum):
@@ -41,7 +43,7 @@ def named(cases: Mapping[str, Any]) -> list[cocotb.Param]:
     return [cocotb.Param(case, name) for name, case in cases.items()]
 
 
-def _pauses(chance: float) -> Iterator[bool]:
+def pauses(chance: float) -> Iterator[bool]:
     """Single cycles, and now and then a long run. cocotb seeds `random` for each test."""
     while True:
         if random.random() < chance / LONG_PAUSE:
@@ -55,6 +57,16 @@ def _plain(value: Any) -> Any:
         return value
     members = {key: _plain(value[key]) for key, _ in value.shape()}
     return list(members.values()) if isinstance(value.shape(), data.ArrayLayout) else members
+
+
+class Neighbour(Protocol):
+    """What stands at some of a unit's ports."""
+
+    def drive(self) -> None:
+        """As the clock falls."""
+
+    def sample(self) -> None:
+        """Just before it rises."""
 
 
 class _Stream:
@@ -73,7 +85,7 @@ class Source(_Stream):
     def __init__(self, dut: Any, unit: wiring.Component, name: str, gaps: float) -> None:
         super().__init__(dut, unit, name)
         self.waiting: deque[int] = deque()
-        self._gaps = _pauses(gaps)
+        self._gaps = pauses(gaps)
         self._offering = False
 
     def drive(self) -> None:
@@ -98,7 +110,7 @@ class Sink(_Stream):
     def __init__(self, dut: Any, unit: wiring.Component, name: str, stalls: float) -> None:
         super().__init__(dut, unit, name)
         self.taken: list[int] = []
-        self._stalls = _pauses(stalls)
+        self._stalls = pauses(stalls)
         self._awake, self._taking = not stalls, False
         self._refused: int | None = None
 
@@ -116,9 +128,10 @@ class Sink(_Stream):
 
 
 class Bench:
-    """Drives a unit's stream `i`, and takes its `outputs`. `unit` gives the payloads' layouts.
+    """Drives a unit's stream `i`, if it has one, and takes its `outputs`.
 
-    `totals` adds up each of the ports `counters` over all cycles.
+    `unit` gives the payloads' layouts. `totals` adds up each of the ports `counters` over all
+    cycles. `neighbours` stand at other ports.
     """
 
     def __init__(
@@ -129,15 +142,16 @@ class Bench:
         *,
         outputs: Iterable[str] = ("o",),
         counters: Iterable[str] = (),
+        neighbours: Iterable[Neighbour] = (),
     ) -> None:
         gaps, stalls = traffic.value
         self.dut, self.unit, self.traffic = dut, unit, traffic
         self.totals: Counter[str] = Counter()
         self.cycles = 0
         """Of the latest `exchange`, from its first word in to its last word out."""
-        self._source = Source(dut, unit, "i", gaps)
+        self._sources = [Source(dut, unit, "i", gaps)] if "i" in unit.signature.members else []
         self._sinks = [Sink(dut, unit, name, stalls) for name in outputs]
-        self._streams: list[Source | Sink] = [self._source, *self._sinks]
+        self._neighbours: list[Neighbour] = [*self._sources, *self._sinks, *neighbours]
         self._counters = {name: dut[name] for name in counters}
         self._half_cycle = Timer(HALF_CYCLE_NS, "ns")
 
@@ -157,20 +171,25 @@ class Bench:
         self.dut.clk.value = 0
         for name, value in ports.items():
             self.dut[name].value = int(value)
-        for stream in self._streams:
-            stream.drive()
+        for neighbour in self._neighbours:
+            neighbour.drive()
         await self._half_cycle
-        for stream in self._streams:
-            stream.sample()
+        for neighbour in self._neighbours:
+            neighbour.sample()
         for name, port in self._counters.items():
             self.totals[name] += int(port.value)
         self.dut.clk.value = 1
         await self._half_cycle
 
+    async def start(self, **ports: int) -> None:
+        """Pulse `start`, and set `ports` with it."""
+        await self.cycle(start=1, **ports)
+        await self.cycle(start=0)
+
     async def exchange(self, words: Iterable[Any], *, expect: int) -> Mapping[str, list[Any]]:
         """Send `words`, and return what each output gave: exactly `expect` payloads."""
-        source, sinks = self._source, self._sinks
-        source.waiting.extend(source.layout.const(word).as_bits() for word in words)
+        for source in self._sources:
+            source.waiting.extend(source.layout.const(word).as_bits() for word in words)
         patience = 10 * LONG_PAUSE + 2 * CONFIG.pass_features * CONFIG.rows
         self.cycles = stuck = 0
         while any(left := self._left(expect)):
@@ -182,7 +201,7 @@ class Bench:
         for _ in range(QUIET_CYCLES):
             await self.cycle()
         received = {}
-        for sink in sinks:
+        for sink in self._sinks:
             assert len(sink.taken) == expect, f"{sink.name} gave {len(sink.taken)}, not {expect}"
             assert not sink.valid.value, f"{sink.name} has more than the {expect} expected"
             received[sink.name] = [_plain(sink.layout.from_bits(bits)) for bits in sink.taken]
@@ -191,7 +210,7 @@ class Bench:
 
     def _left(self, expect: int) -> list[int]:
         missing = (max(expect - len(sink.taken), 0) for sink in self._sinks)
-        return [len(self._source.waiting), *missing]
+        return [sum(len(source.waiting) for source in self._sources), *missing]
 
     def assert_cycles(self, least: int, most: int) -> None:
         """Bound the latest `exchange`, if nothing held it up."""

@@ -1,5 +1,6 @@
 """What a bench is given: operands and their expected result, which know nothing of tiles."""
 
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bishop_hw import isa
+
 Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Product:
-    """`sums = spikes @ weights`, with `spikes` as steps x tokens x features."""
+    """`sums = spikes @ weights`, with `spikes` as steps x tokens x features.
+
+    If it is to be `paired`, the weights have 4 bits.
+    """
 
     spikes: Integers
     weights: Integers
     sums: Integers
+    paired: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,16 +55,52 @@ class Selection:
     kept: Integers
 
 
-Case = Product | Head | Selection
+@dataclass(frozen=True, kw_only=True)
+class Unfolding:
+    """The `windows` of a `source` of planes x steps x channels x height x width.
+
+    They are planes x steps x channels x kernel rows x kernel columns x rows x columns. The source
+    is spikes, unless `pooling`. For a `maximum`, the padding is the least value.
+    """
+
+    source: Integers
+    windows: Integers
+    stride: Integers
+    padding: Integers
+    pooling: bool
+    maximum: bool
+    weights_by_plane: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Firing:
+    """From `passes`, of planes x parts x steps x channels x rows x columns, to spikes.
+
+    The passes are joined, and scaled by each channel's multiplier, shift and bias in `scales`.
+    With `residual`, if that is added, they make `values`. The neurons make `fired` of those,
+    and `spikes` is what a pool leaves of them. These four are steps x channels x rows x columns.
+    """
+
+    passes: Integers
+    scales: Integers
+    residual: Integers
+    values: Integers
+    fired: Integers
+    spikes: Integers
+    drain: isa.Drain
+    """Says how. The bench adds the loops and the addresses."""
+
+
+Case = Product | Head | Selection | Unfolding | Firing
 
 
 def save_cases(folder: Path, cases: Mapping[str, Case]) -> None:
-    for name, case in cases.items():
-        np.savez(folder / f"{name}.npz", **vars(case))
+    (folder / "cases").write_bytes(pickle.dumps(dict(cases)))
 
 
-def load_cases(folder: Path, kind: type[Case]) -> dict[str, Any]:
-    return {path.stem: kind(**np.load(path)) for path in sorted(folder.glob("*.npz"))}
+def load_cases(folder: Path) -> dict[str, Any]:
+    """What `save_cases` has just put in the run's own scratch folder."""
+    return pickle.loads((folder / "cases").read_bytes())
 
 
 def split(array: Integers, *sizes: int) -> Integers:

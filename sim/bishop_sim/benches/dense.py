@@ -10,27 +10,24 @@ from bishop_hw.gateware.cores.dense import DenseCore
 from bishop_sim.benches.bench import CONFIG, TIMED, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Product
 from bishop_sim.benches.products import (
-    BEATS_PER_TILE,
     PRODUCTS,
     by_lane,
     check_product,
     check_skipping,
 )
 
-LATENCY = latencies.DENSE_CORE + CONFIG.dense_lanes.bit_length()
 
-
-def cycle_bounds(passes: Sequence[Integers]) -> tuple[int, int]:
-    """A pass takes a cycle for each bundle of its busiest lane, and the beats of a tile at least.
+def cycle_bounds(passes: Sequence[Integers], beats: int) -> tuple[int, int]:
+    """A pass takes a cycle for each bundle of its busiest lane, and the `beats` of a tile at least.
 
     A word with nothing for that lane may cost a cycle too, as words come one a cycle.
     """
     least = most = 0
     for spikes in passes:
         bundles = by_lane(spikes, CONFIG.dense_lanes).any(3).sum(1)
-        least += max(bundles.sum(0).max(), BEATS_PER_TILE)
-        most += max(bundles.clip(min=1).sum(0).max(), BEATS_PER_TILE)
-    return least, most + LATENCY + BEATS_PER_TILE
+        least += max(bundles.sum(0).max(), beats)
+        most += max(bundles.clip(min=1).sum(0).max(), beats)
+    return least, most + latencies.dense_core(CONFIG) + beats
 
 
 def _bench(dut: Any, traffic: Traffic) -> Bench:

@@ -2,18 +2,19 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bishop_hw import layouts
 from bishop_sim.benches.bench import CASES, CONFIG, Bench
 from bishop_sim.benches.cases import Integers, Product, assert_same, load_cases, split
 
-PRODUCTS: dict[str, Product] = load_cases(CASES, Product)
-BEATS_PER_TILE = CONFIG.tokens * CONFIG.beats
+PRODUCTS: dict[str, Product] = load_cases(CASES)
 
-CycleBounds = Callable[[Sequence[Integers]], tuple[int, int]]
-"""The least and the most cycles for passes of spikes, each word x channel x row."""
+CycleBounds = Callable[[Sequence[Integers], int], tuple[int, int]]
+"""The least and most cycles for passes of spikes, each word x channel x row, and their beats."""
 
 
 def tiles_of(spikes: Integers) -> Integers:
@@ -43,26 +44,32 @@ def by_lane(spikes: Integers, lanes: int) -> Integers:
 
 
 async def check_product(bench: Bench, case: Product, bounds: CycleBounds) -> None:
-    """Run `case` on a core, a group of outputs at a time; check sums, counter and cycles."""
-    channels = CONFIG.channels
+    """Run `case` on a core, a tile's outputs at a time; check sums, counter and cycles."""
+    channels, twins = CONFIG.channels, 1 + case.paired
     tiles = tiles_of(case.spikes)
     cuts = range(CONFIG.pass_words, tiles.shape[1], CONFIG.pass_words)
     passes = [piece for tile in tiles for piece in np.split(tile, cuts)]
-    weights = split(case.weights, channels, channels)
-    expected = split(case.sums, CONFIG.steps, CONFIG.tokens, channels).transpose(4, 0, 2, 3, 5, 1)
+    tile_beats = twins * CONFIG.tokens * CONFIG.beats
+    weights = split(case.weights, channels, twins * channels).transpose(2, 0, 1, 3)
+    expected = split(case.sums, CONFIG.steps, CONFIG.tokens, twins * channels)
+    expected = expected.reshape(*expected.shape[:-1], twins, channels)
 
     await bench.reset()
-    for group, sums in enumerate(expected):
-        blocks = scattered_blocks(len(weights))
-        await _write_weights(bench, blocks, weights[:, :, group])
+    if case.paired:
+        await bench.cycle(paired=1)
+    for rows, sums in zip(weights, expected.transpose(4, 0, 2, 5, 3, 6, 1), strict=True):
+        blocks, groups = scattered_blocks(len(rows)), np.stack(np.split(rows, twins, axis=2))
+        await _write_weights(
+            bench, blocks, layouts.pair_weights(groups)[0] if case.paired else rows
+        )
         bench.totals.clear()
         words = bundle_words(tiles, blocks)
-        beats = (await bench.exchange(words, expect=len(passes) * BEATS_PER_TILE))["o"]
+        beats = (await bench.exchange(words, expect=len(passes) * tile_beats))["o"]
         by_pass = np.reshape(beats, (*sums.shape[:2], len(cuts) + 1, *sums.shape[2:]))
-        assert_same(by_pass.sum(2), sums, "chunk, column, token, channel, step")
+        assert_same(by_pass.sum(2), sums, "chunk, column, twin, token, channel, step")
         counted, spikes = bench.totals["spikes"], case.spikes.sum()
         assert counted == spikes, f"the core counted {counted} spikes of {spikes}"
-        bench.assert_cycles(*bounds(passes))
+        bench.assert_cycles(*bounds(passes, tile_beats))
 
 
 async def check_skipping(bench: Bench, bounds: CycleBounds) -> None:
@@ -72,11 +79,11 @@ async def check_skipping(bench: Bench, bounds: CycleBounds) -> None:
     await check_product(bench, case, bounds)
     skipping = bench.cycles
     sums = np.broadcast_to(case.weights.sum(0), case.sums.shape)
-    await check_product(bench, Product(np.ones_like(case.spikes), case.weights, sums), bounds)
+    await check_product(bench, replace(case, spikes=np.ones_like(case.spikes), sums=sums), bounds)
     assert skipping < bench.cycles, f"{skipping} cycles, and {bench.cycles} with nothing to skip"
 
 
-async def _write_weights(bench: Bench, blocks: Sequence[int], weights: Integers) -> None:
+async def _write_weights(bench: Bench, blocks: Sequence[int], weights: layouts.Integers) -> None:
     layout = bench.unit.signature.members["weights"].signature.members["data"].shape
     for block, rows in zip(blocks, weights.tolist(), strict=True):
         for address, row in enumerate(rows, start=block * CONFIG.channels):

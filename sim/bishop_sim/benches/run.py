@@ -12,7 +12,7 @@ from bishop_sim.benches.cases import Case, save_cases
 from bishop_sim.cocotb_runner import BenchResult, run_bench
 from bishop_sim.system.design import cached_sources
 
-BENCHES = ("stratifier", "dense", "sparse", "attention", "selector")
+BENCHES = ("stratifier", "dense", "sparse", "attention", "selector", "scanner", "generator")
 
 
 def run_unit(
@@ -25,8 +25,9 @@ def run_unit(
 ) -> BenchResult:
     """Run every case under each kind of traffic.
 
-    Attention takes heads, the selector takes selections, and the others take products. A core of
-    one's own is held to the results and the rules of streams, and may take any number of cycles.
+    Attention takes heads, the selector selections, the scanner unfoldings, the generator firings,
+    and the others products. A core of one's own is held to the results and the rules of streams,
+    and may take any number of cycles.
     """
     if unit not in BENCHES:
         raise InputError(f"There is no bench of {unit!r}. Choose one of: {', '.join(BENCHES)}.")

@@ -11,10 +11,10 @@ from bishop_hw.isa import Opcode
 from bishop_sim.benches.bench import CASES, CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Selection, assert_same, load_cases, split
 
-SELECTIONS: dict[str, Selection] = load_cases(CASES, Selection)
+SELECTIONS: dict[str, Selection] = load_cases(CASES)
 LOWEST = -(1 << numbers.STREAM_BITS - 1)
-SCORING_LATENCY = 45
-"""From a token's last division to its score."""
+SCORING_LATENCY = latencies.SCORER + CONFIG.beats
+"""From a token's last division to the last beat of its score."""
 
 for_every_case = cocotb.parametrize(case=named(SELECTIONS), traffic=list(Traffic))
 
@@ -26,8 +26,7 @@ def _cells(values: Integers) -> Integers:
 
 async def _run(bench: Bench, opcode: Opcode, cells: Integers, expect: int, **ports: int) -> Any:
     """Returns `expect` cells."""
-    await bench.cycle(opcode=opcode, start=1, **ports)
-    await bench.cycle(start=0)
+    await bench.start(opcode=opcode, **ports)
     beats = cells.reshape(-1, CONFIG.neuron_lanes).tolist()
     received = await bench.exchange(beats, expect=expect * CONFIG.beats)
     return np.reshape(received["o"], (expect, CONFIG.channels, CONFIG.steps))
@@ -65,7 +64,7 @@ async def ranks_and_gathers(dut: Any, case: Selection, traffic: Traffic) -> None
     ranks = _cells(case.ranks[None, :, None])
     await _run(bench, Opcode.RANK, ranks, 0, tokens=tokens - 1, keep=keep)
     passes = numbers.STREAM_BITS + CONFIG.max_tokens.bit_length() - 1
-    for _ in range(passes * (tokens + 6)):
+    for _ in range(passes * (tokens + latencies.RANK_BIT + 1)):
         if dut.busy.value:
             await bench.cycle()
     assert bench.totals["busy"] and not dut.busy.value, "the search did not end in time"

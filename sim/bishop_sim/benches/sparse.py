@@ -5,22 +5,21 @@ from typing import Any
 
 import cocotb
 
+from bishop_hw import latencies
 from bishop_hw.gateware.cores.sparse import SparseCore
 from bishop_sim.benches.bench import CONFIG, TIMED, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Product
 from bishop_sim.benches.products import (
-    BEATS_PER_TILE,
     PRODUCTS,
     by_lane,
     check_product,
     check_skipping,
 )
 
-LATENCY = 14 + CONFIG.sparse_lanes.bit_length()
 SWAP_CYCLES = 1
 
 
-def cycle_bounds(passes: Sequence[Integers]) -> tuple[int, int]:
+def cycle_bounds(passes: Sequence[Integers], beats: int) -> tuple[int, int]:
     """A row takes a cycle for each spike of its busiest lane, and one at least.
 
     Meanwhile the next pass is sorted, in a cycle for each spike of a lane or word without one.
@@ -28,10 +27,8 @@ def cycle_bounds(passes: Sequence[Integers]) -> tuple[int, int]:
     lanes = [by_lane(spikes, CONFIG.sparse_lanes) for spikes in passes]
     adding = [spikes.sum((0, 1)).max(0).clip(min=1).sum() for spikes in lanes]
     sorting = [spikes.sum((1, 3)).clip(min=1).sum(0).max() + SWAP_CYCLES for spikes in lanes]
-    overlapped = (
-        max(*pair, BEATS_PER_TILE) for pair in zip(adding, [*sorting[1:], 0], strict=True)
-    )
-    return sum(adding), sorting[0] + sum(overlapped) + LATENCY + BEATS_PER_TILE
+    overlapped = (max(*pair, beats) for pair in zip(adding, [*sorting[1:], 0], strict=True))
+    return sum(adding), sorting[0] + sum(overlapped) + latencies.sparse_core(CONFIG) + beats
 
 
 def _bench(dut: Any, traffic: Traffic) -> Bench:

@@ -1,5 +1,7 @@
 """Cases for the benches of the cores. torch gives every result."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,7 +20,7 @@ HIGHEST_WEIGHT = ~LOWEST_WEIGHT
 
 
 def edge_products(config: Config) -> dict[str, Product]:
-    """The extremes of a pass."""
+    """The extremes of a pass, and of 4-bit columns if the config has them."""
     random = torch.Generator().manual_seed(0)
     channels, full = config.channels, config.pass_features
 
@@ -31,7 +33,7 @@ def edge_products(config: Config) -> dict[str, Product]:
 
     every = torch.ones(config.steps, 3 * config.tokens, full)
     one_lane = every * (torch.arange(full) % channels == channels - 1)
-    return {
+    cases = {
         "no_spikes": product(0 * every, weights(full)),
         "lowest_sum": product(every, torch.full((full, channels), LOWEST_WEIGHT)),
         "highest_sum": product(every, torch.full((full, channels), HIGHEST_WEIGHT)),
@@ -40,6 +42,29 @@ def edge_products(config: Config) -> dict[str, Product]:
         "one_word": product(spikes(config.steps, 48 * config.tokens, channels), weights(channels)),
         "ragged": product(
             spikes(config.steps + 1, config.tokens + 1, full + 1), weights(full + 1, channels - 1)
+        ),
+    }
+    if config.tile_groups == 1:
+        return cases
+
+    def paired(spikes: Tensor, weights: Tensor) -> Product:
+        return replace(product(spikes, weights), paired=True)
+
+    def nibbles(features: int, outputs: int) -> Tensor:
+        return weights(features, outputs) >> numbers.NIBBLE_BITS
+
+    def repeated(*rows: list[int]) -> Tensor:
+        return torch.cat([torch.tensor(row).repeat(full, channels // len(row)) for row in rows], 1)
+
+    return cases | {
+        "extreme_halves": product(every, repeated([-0x80, -0x71, -0x10, -1, 0, 0x0F, 0x70, 0x7F])),
+        "paired_extremes": paired(every, repeated([-8, -8, 7, 7], [-8, 7, -8, 7])),
+        "paired_one_word": paired(
+            spikes(config.steps, 48 * config.tokens, channels), nibbles(channels, 2 * channels)
+        ),
+        "paired_ragged": paired(
+            spikes(config.steps + 1, config.tokens + 1, full + 1),
+            nibbles(full + 1, 4 * channels - 1),
         ),
     }
 
