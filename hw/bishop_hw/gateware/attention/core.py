@@ -16,6 +16,7 @@ from bishop_hw.gateware.lib.logic import (
     delayed_strobe,
     masked,
     registered,
+    strobes,
     tree_depth,
     wire,
 )
@@ -103,7 +104,8 @@ class AttentionCore(wiring.Component):
         scores = data.ArrayLayout(
             data.ArrayLayout(config.score_bits, config.steps), config.attention_keys
         )
-        m.submodules.scores = ram = make_ram(scores, QUERIES_AHEAD << self._index_bits)
+        slot_words = 1 << self._index_bits  # a slot is mixed only when all of it is scored
+        m.submodules.scores = ram = make_ram(scores, QUERIES_AHEAD * slot_words, apart=slot_words)
         scoring, scored = self._score(m, stores, ram)
         ready = pending(m, QUERIES_AHEAD, add=scored, remove=mixed, name="scored")
         mixing = self._mix(m, stores, ram, verdicts.o, ready, mixed)
@@ -121,9 +123,9 @@ class AttentionCore(wiring.Component):
         source = Signal(range(QUERIES_AHEAD))
         m.d.sync += source.eq(source + ends_query)
         query_word = loops.sweep(loops.ends("chunks"), 0, 0, self._query_bits, "query_word")
-        query = stores.query(source, query_word)
+        query = stores.query(source, query_word, step)
         key_address = loops.sweep(loops.ends("groups"), 0, 0, self._address_bits, "key_address")
-        keys = stores.group(Opcode.KEYS, key_address)
+        keys = stores.group(Opcode.KEYS, key_address, step)
         absent = delayed(m, masked(loops.last["groups"], ~stores.last_keys), RAM_LATENCY, "absent")
         counted = RAM_LATENCY + 1
         adding = delayed_strobe(m, step, counted, "adding")
@@ -193,17 +195,19 @@ class AttentionCore(wiring.Component):
         place = address(
             self._address_bits, "value_address", slices=1, chunks=slices, groups=stores.width
         )
-        values = stores.group(Opcode.VALUES, place)
+        _, reading, mixing = strobes(m, step & kept, fetching - 1, "mixing")
+        values = stores.group(Opcode.VALUES, place, reading)
         port = ram.read_port()
-        m.d.comb += port.addr.eq(Cat(index, registered(m, slot, "score_slot")))
-        idle = ~delayed_strobe(m, step & kept, fetching - 1, "mixing")
+        slot_read = registered(m, slot, "score_slot")
+        m.d.comb += [port.addr.eq(Cat(index, slot_read)), port.en.eq(reading)]
         scores = Signal(port.data.shape())
-        m.d.sync += scores.eq(masked(~idle, port.data.as_value()))
+        m.d.sync += scores.eq(masked(mixing, port.data.as_value()))
 
-        close = delayed_strobe(m, drain.close, fetching, "close")
+        *_, closing, close = strobes(m, drain.close, fetching, "close")
         for time, row in enumerate(rows):
             m.submodules[f"row_{time}"] = row
-            m.d.comb += [row.close.eq(close), drain.rows[time].eq(row.sums)]
+            m.d.comb += [row.close.eq(close), row.wake.eq(mixing | closing)]
+            m.d.comb += drain.rows[time].eq(row.sums)
             for number, value in enumerate(values):
                 m.d.comb += [
                     row.operands[number].eq(scores[number][time].replicate(config.channels)),

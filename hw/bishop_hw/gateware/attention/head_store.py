@@ -7,7 +7,7 @@ from amaranth import C, Cat, Module, Mux, Signal, Value
 
 from bishop_hw.config import Config
 from bishop_hw.gateware.lib.logic import delayed_strobe, masked, registered, wire
-from bishop_hw.gateware.lib.ram import make_ram, read_ram, write_ram
+from bishop_hw.gateware.lib.ram import WHOLE, make_ram, read_ram, write_ram
 from bishop_hw.gateware.lib.streams import spike_word
 from bishop_hw.isa import Opcode
 
@@ -72,27 +72,25 @@ class HeadStore:
             m.d.sync += [self.key_groups.eq(group), self.last_keys.eq(filled)]
         self.query_stored = keeps & self._writes[Opcode.ATTEND]
 
-    def group(self, opcode: Opcode, address: Any) -> Sequence[Any]:
-        """A word of each of a group's keys or values, as `read_ram` gives it."""
-        depth = self._config.attention_words // self._config.attention_keys
-        return [
-            self._ram(
-                f"{opcode.name.lower()}_{bank}",
-                depth,
-                self._writes[opcode] & (self._bank == bank),
-                self._address,
-                address,
-            )
-            for bank in range(self._config.attention_keys)
-        ]
+    def group(self, opcode: Opcode, address: Any, read: Any) -> Sequence[Any]:
+        """A word of each of a group's keys or values, as `read_ram` gives it.
 
-    def query(self, slot: Any, offset: Any) -> Any:
-        filling = Signal.like(slot)
-        self._m.d.sync += filling.eq(filling + self.query_stored)
+        Only ATTEND may `read` them. It writes neither, so they need one port.
+        """
+        m, config, words = self._m, self._config, []
+        depth = config.attention_words // config.attention_keys
+        for bank in range(config.attention_keys):
+            name = f"{opcode.name.lower()}_{bank}"
+            m.submodules[name] = ram = make_ram(spike_word(config), depth, apart=WHOLE)
+            write = self._writes[opcode] & (self._bank == bank)
+            write_ram(m, ram, enable=write, address=self._address, data=self._word)
+            words.append(read_ram(m, ram, address, name, enable=read))
+        return words
+
+    def query(self, slot: Any, offset: Any, read: Any) -> Any:
+        m, filling = self._m, Signal.like(slot)
+        m.d.sync += filling.eq(filling + self.query_stored)
         target, write = Cat(self._offset, filling), self._writes[Opcode.ATTEND]
-        return self._ram("queries", 1 << len(target), write, target, Cat(offset, slot))
-
-    def _ram(self, name: str, depth: int, write: Any, target: Any, source: Any) -> Any:
-        self._m.submodules[name] = ram = make_ram(spike_word(self._config), depth)
-        write_ram(self._m, ram, enable=write, address=target, data=self._word)
-        return read_ram(self._m, ram, source, name)
+        m.submodules.queries = ram = make_ram(spike_word(self._config), 1 << len(target))
+        write_ram(m, ram, enable=write, address=target, data=self._word)
+        return read_ram(m, ram, Cat(offset, slot), "queries", enable=read)

@@ -103,7 +103,9 @@ class Control(wiring.Component):
         m.d.sync += happened.eq(self.events)
         for counter, total in zip(Counter, self.counters, strict=True):
             readable[counter] = total
-            m.d.sync += total.eq(total + happened[counter.name.lower()])
+            event = happened[counter.name.lower()]
+            with m.If(event):
+                m.d.sync += total.eq(total + (event if len(event) > 1 else 1))
             with m.If(clear):
                 m.d.sync += total.eq(0)
 

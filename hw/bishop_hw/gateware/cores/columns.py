@@ -13,9 +13,9 @@ from amaranth import C, Cat, Module, Mux, Signal, signed, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw import layouts, numbers
+from bishop_hw import latencies, layouts, numbers
 from bishop_hw.config import Config
-from bishop_hw.gateware.lib.logic import masked, narrowed, registered, select
+from bishop_hw.gateware.lib.logic import masked, narrowed, registered, select, strobes
 from bishop_hw.gateware.lib.streams import Lanes, beat
 from bishop_hw.gateware.lib.tile import beat_choices
 
@@ -39,7 +39,7 @@ def column_operands(stored: Any) -> Any:
 
 
 class ColumnJoiner(wiring.Component):
-    """Makes beat `index` of a tile from the `rows` of its columns' sums.
+    """Makes beat `index` of a tile from the `rows` of its columns' sums, when `valid`.
 
     If `paired`, the low columns give the first group's beats, and the high ones the second's.
     Otherwise each channel's two columns are joined. Latency `latencies.JOINER`; a beat a cycle.
@@ -47,6 +47,7 @@ class ColumnJoiner(wiring.Component):
 
     rows: Sequence[Lanes]
     paired: Signal
+    valid: Signal
     index: Signal
     o: Lanes
 
@@ -56,6 +57,7 @@ class ColumnJoiner(wiring.Component):
             {
                 "rows": In(column_sums(config)).array(config.rows),
                 "paired": In(1),
+                "valid": In(1, init=1),
                 "index": In(range(2 * config.tokens * config.beats)),
                 "o": Out(beat(config, config.core_bits)),
             }
@@ -65,9 +67,10 @@ class ColumnJoiner(wiring.Component):
         m = Module()
         config, index = self._config, self.index
         rows, bits = [list(row) for row in self.rows], column_sums(config).elem_shape.width
+        picking, halving, joining = strobes(m, self.valid, latencies.JOINER - 1, "valid")
 
         def pick(columns: list[list[Any]], name: str) -> Any:
-            word = registered(m, select(index, beat_choices(config, columns)), name)
+            word = registered(m, select(index, beat_choices(config, columns)), name, enable=picking)
             return data.View(data.ArrayLayout(bits, config.neuron_lanes), word)
 
         lows = pick([row[0:-1:2] for row in rows], "lows")
@@ -82,9 +85,10 @@ class ColumnJoiner(wiring.Component):
 
         for lane, (low, high) in enumerate(zip(lows, highs, strict=True)):
             half = Mux(first_group, low, high) - biases[lane % config.steps]
-            half = registered(m, narrowed(half, bits), f"half_{lane}")
-            rest = registered(m, masked(~paired, low), f"rest_{lane}")
+            half = registered(m, narrowed(half, bits), f"half_{lane}", enable=halving)
+            rest = registered(m, masked(~paired, low), f"rest_{lane}", enable=halving)
             total = Signal(signed(config.core_bits), name=f"total_{lane}", reset_less=True)
-            m.d.sync += total.eq(Mux(paired, half, half.shift_left(COLUMN.width)) + rest)
+            with m.If(joining):
+                m.d.sync += total.eq(Mux(paired, half, half.shift_left(COLUMN.width)) + rest)
             m.d.comb += self.o[lane].eq(total)
         return m

@@ -8,7 +8,7 @@ from amaranth.lib import wiring
 from bishop_hw import latencies, numbers
 from bishop_hw.gateware.cores import columns
 from bishop_hw.gateware.cores.lanes import ProductCore, deal, read_weights
-from bishop_hw.gateware.lib.logic import count_ones, delayed_strobe, masked
+from bishop_hw.gateware.lib.logic import count_ones, masked, strobes
 from bishop_hw.gateware.lib.streams import fired
 from bishop_hw.gateware.lib.tile import MaskedRow, TileDrain, TileQueue
 
@@ -35,14 +35,14 @@ class DenseCore(ProductCore):
         config = self._config
         lanes = deal(m, config, self.i, config.dense_lanes, item_bits=config.rows)
         addresses = [Cat(lane.p.index, lane.p.block) for lane in lanes]
+        wanted = [fired(lane) & lane.p.real for lane in lanes]
         if config.tile_groups == 1:
             rows, drain = self._byte_array(m)
-            operands = read_weights(m, config, self.weights, addresses)
+            operands = read_weights(m, config, self.weights, addresses, wanted=wanted)
         else:
             rows, drain = self._nibble_array(m)
-            stored = read_weights(
-                m, config, self.weights, addresses, columns.biased(self.weights.data)
-            )
+            biased = columns.biased(self.weights.data)
+            stored = read_weights(m, config, self.weights, addresses, biased, wanted=wanted)
             operands = [columns.column_operands(row) for row in stored]
         m.submodules.drain = drain
         wiring.connect(m, drain.o, wiring.flipped(self.o))
@@ -66,10 +66,11 @@ class DenseCore(ProductCore):
             self.spikes.eq(count_ones(m, bundles, "spikes")),
         ]
 
-        close = delayed_strobe(m, drain.close, latencies.RAM, "close")
+        *_, closing, close = strobes(m, drain.close, latencies.RAM, "close")
         for index, row in enumerate(rows):
             m.submodules[f"row_{index}"] = row
-            m.d.comb += row.close.eq(close)
+            spiking = issued[index :: config.rows].any()
+            m.d.comb += [row.close.eq(close), row.wake.eq(spiking | closing)]
             for lane, (port, mask) in enumerate(zip(row.operands, row.mask, strict=True)):
                 spike = bundles[lane * config.rows + index]
                 m.d.comb += [port.eq(operands[lane]), mask.eq(spike.replicate(len(mask)))]
@@ -108,6 +109,7 @@ class DenseCore(ProductCore):
         m.d.comb += [port.eq(row.sums) for port, row in zip(joiner.rows, rows, strict=True)]
         m.d.comb += [
             joiner.paired.eq(self.paired),
+            joiner.valid.eq(drain.reading),
             joiner.index.eq(drain.index),
             drain.last.eq(Cat(C(beats - 1), self.paired)),
             drain.i.eq(joiner.o),

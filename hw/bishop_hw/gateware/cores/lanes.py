@@ -52,7 +52,7 @@ class Picker(wiring.Component):
     """Queues entries of `count` items, and gives out their non-zero items, lowest first.
 
     An item on `o` has its `index` in the entry, and the entry's `block`. The final item of a `last`
-    entry is marked; if that entry is empty, it gives one item whose `value` is zero.
+    entry is marked; if that entry is empty, it gives one item that is not `real`, of `value` zero.
 
     Latency 3; an item a cycle, with no gap between entries. Empty entries cost nothing.
     """
@@ -63,7 +63,7 @@ class Picker(wiring.Component):
     def __init__(self, *, item_bits: int, count: int, blocks: int) -> None:
         tags = {"block": range(blocks), "last": 1}
         entry = data.StructLayout({"items": data.ArrayLayout(item_bits, count), **tags})
-        item = data.StructLayout({"value": item_bits, "index": range(count), **tags})
+        item = data.StructLayout({"value": item_bits, "index": range(count), **tags, "real": 1})
         super().__init__({"i": In(stream.Signature(entry)), "o": Out(stream.Signature(item))})
 
     def elaborate(self, platform: object) -> Module:
@@ -85,7 +85,7 @@ class Picker(wiring.Component):
         advance = wire(m, self.o.ready | ~self.o.valid, "advance")
 
         m.d.comb += queue.o.ready.eq(~holding | advance & final)
-        entry = registered(m, queue.o.p, "entry", enable=queue.o.ready)
+        entry = registered(m, queue.o.p, "entry", enable=fired(queue.o))
         with m.If(queue.o.ready):
             m.d.sync += [holding.eq(queue.o.valid), left.eq(Cat(item.any() for item in items))]
         with m.Elif(advance):
@@ -96,8 +96,8 @@ class Picker(wiring.Component):
             with_bit = (lowest[position] for position in range(len(items)) if position >> bit & 1)
             m.d.comb += index[bit].eq(Cat(with_bit).any())
         value = left.any() if len(items[0]) == 1 else select(index, list(entry["items"]))
-        item = Cat(value, index, entry.block, entry.last & final)
-        m.d.comb += self.o.p.eq(registered(m, item, "item", enable=advance))
+        item = Cat(value, index, entry.block, entry.last & final, left.any())
+        m.d.comb += self.o.p.eq(registered(m, item, "item", enable=advance & holding))
         with m.If(advance):
             m.d.sync += self.o.valid.eq(holding)
         return m
@@ -125,21 +125,29 @@ def bank_depth(config: Config, lanes: int) -> int:
 
 
 def read_weights(
-    m: Module, config: Config, write: Any, addresses: Sequence[Any], stored: Any = None
+    m: Module,
+    config: Config,
+    write: Any,
+    addresses: Sequence[Any],
+    stored: Any = None,
+    *,
+    wanted: Sequence[Any] = (),
 ) -> list[Any]:
     """Keep weight row `r` in bank `r % lanes`. Returns each bank's row, as `read_ram` does.
 
-    `stored` is what to keep of the row that is written, if not the row itself.
+    `stored` is what to keep of the row that is written, if not the row itself. `wanted` says for
+    each bank whether to read it; without it, all are read in every cycle.
     """
     lane_bits = tree_depth(len(addresses))
     enable = Signal(len(addresses))
     m.d.sync += enable.eq(Mux(write.enable, 1 << write.address[:lane_bits], 0))
-    row = registered(m, write.address[lane_bits:], "write_row")
-    word = registered(m, write.data if stored is None else stored, "write_word")
+    row = registered(m, write.address[lane_bits:], "write_row", enable=write.enable)
+    stored = write.data if stored is None else stored
+    word = registered(m, stored, "write_word", enable=write.enable)
     rows = []
     for lane, address in enumerate(addresses):
         ram = make_ram(weight_row(config), bank_depth(config, len(addresses)))
         m.submodules[f"weights_{lane}"] = ram
         write_ram(m, ram, enable=enable[lane], address=row, data=word)
-        rows.append(read_ram(m, ram, address, f"row_{lane}"))
+        rows.append(read_ram(m, ram, address, f"row_{lane}", enable=wanted[lane] if wanted else 1))
     return rows

@@ -16,6 +16,7 @@ from bishop_hw.gateware.lib.logic import (
     pipelined_sum,
     registered,
     select,
+    strobes,
     tree_depth,
     wire,
 )
@@ -92,7 +93,7 @@ class Buckets(wiring.Component):
             m.d.sync += [left.eq(left - 1), self.active.eq(~self.final)]
         m.d.comb += [
             self.final.eq(~self.active | ~left[1:].any()),
-            self.entry.eq(read_ram(m, ram, self.position, "stored")),
+            self.entry.eq(read_ram(m, ram, self.position, "stored", enable=self.active)),
         ]
         return m
 
@@ -117,8 +118,8 @@ class SparseCore(ProductCore):
         sorted_pass, fill_half = Signal(), Signal()
         self._sort(m, buckets, sorted_pass, fill_half)
         token_read = Signal()
-        row_ends = self._issue(m, buckets, sorted_pass, fill_half, token_read)
-        sums, done = self._add(m, buckets, row_ends)
+        issuing, final = self._issue(m, buckets, sorted_pass, fill_half, token_read)
+        sums, done = self._add(m, buckets, issuing, final)
         self._transpose(m, sums, done, token_read)
         return m
 
@@ -143,8 +144,8 @@ class SparseCore(ProductCore):
 
     def _issue(
         self, m: Module, buckets: list[Buckets], sorted_pass: Signal, half: Signal, refund: Signal
-    ) -> Any:
-        """Open one row after another. Returns whether this cycle is the last of a row."""
+    ) -> tuple[Any, Any]:
+        """Open one row after another. Returns whether one is open, and if so in its last cycle."""
         config = self._config
         row = Signal(range(config.rows))
         position: Any = Signal(buckets[0].place, reset_less=True)
@@ -169,23 +170,28 @@ class SparseCore(ProductCore):
                 bucket.open_row.eq(row),
                 bucket.position.eq(position),
             ]
-        return issuing & final
+        return issuing, final
 
-    def _add(self, m: Module, buckets: list[Buckets], row_ends: Any) -> tuple[Any, Any]:
+    def _add(self, m: Module, buckets: list[Buckets], issuing: Any, final: Any) -> tuple[Any, Any]:
         """Returns the row's totals, and the strobe in which they are whole."""
         config = self._config
-        rows = read_weights(m, config, self.weights, [bucket.entry for bucket in buckets])
-        active = Cat(bucket.active for bucket in buckets)
-        active = delayed(m, active, 2 * RAM_LATENCY, "active")
+        entries = [bucket.entry for bucket in buckets]
+        wanted = delayed(m, Cat(bucket.active for bucket in buckets), RAM_LATENCY, "wanted")
+        rows = read_weights(m, config, self.weights, entries, wanted=list(wanted))
+        active = delayed(m, wanted, RAM_LATENCY, "active")
         m.d.sync += self.spikes.eq(count_ones(m, active, "spikes"))
 
         latency = 2 * RAM_LATENCY + tree_depth(len(buckets))
-        restart = delayed_strobe(m, row_ends, latency + 1, "restart")
+        restart = delayed_strobe(m, issuing & final, latency + 1, "restart")
+        # The cycle after a row counts too, since its term begins the next totals.
+        working = issuing | delayed_strobe(m, issuing, 1, "issued")
+        awake = strobes(m, working, latency, "awake")[2 * RAM_LATENCY :]
         totals = []
         for output in range(config.channels):
             terms = [masked(keep, row[output]) for keep, row in zip(active, rows, strict=True)]
-            term = pipelined_sum(m, terms, f"sum_{output}")
-            totals.append(accumulate(m, term, restart, signed(config.core_bits), f"total_{output}"))
+            term = pipelined_sum(m, terms, f"sum_{output}", awake)
+            shape = signed(config.core_bits)
+            totals.append(accumulate(m, term, restart, shape, f"total_{output}", enable=awake[-1]))
         return Cat(totals), restart
 
     def _transpose(self, m: Module, sums: Any, done: Any, token_read: Signal) -> None:
@@ -215,6 +221,6 @@ class SparseCore(ProductCore):
             m.d.comb += [
                 port.addr.eq(token),
                 Cat(list(self.o.p)[step :: config.steps]).eq(
-                    registered(m, chosen, f"step_{step}", enable=advance)
+                    registered(m, chosen, f"step_{step}", enable=advance & stored)
                 ),
             ]

@@ -110,6 +110,7 @@ class SpikeGenerator(wiring.Component):
         slot = _Tag(m, Cat(walk.beat, walk.token, walk.twin), "slot")
         last_chunk = _Tag(m, loops.last["chunks"], "last_chunk")
         closes = walk.across.closes & walk.down.closes
+        whole = _Tag(m, step & walk.whole, "whole", strobe=True)
         value = _Tag(m, step & walk.whole & (closes | walk.pools_spikes), "value", strobe=True)
         spike = _Tag(m, step & walk.whole & closes, "spike", strobe=True)
 
@@ -119,9 +120,9 @@ class SpikeGenerator(wiring.Component):
         def beat_at(cycle: int) -> Any:
             return slot.at(cycle)[: len(walk.beat)]
 
-        values = self._scale(m, walk, self._merge(m, walk), scaling)
+        values = self._scale(m, walk, self._merge(m, walk), whole, scaling)
         values = self._pool(m, walk, walk.pools_values, values, pooling, "value_pooler")
-        values = self._add_residual(m, values)
+        values = self._add_residual(m, values, value, adding)
         reading, cells = adding - latencies.BUFFER_READ - 1, -(-config.stream_words // config.beats)
         residual = cell(drain.residual, walk.pools_values, cells, "residual")
         result = cell(drain.stream, walk.pools_values, 1 << isa.ADDRESS_BITS, "stream")
@@ -140,10 +141,10 @@ class SpikeGenerator(wiring.Component):
         m.d.comb += [
             neurons.settings.eq(drain.neurons),
             neurons.i.eq(values),
-            neurons.valid.eq(value.at(firing)),
             neurons.fresh.eq(delayed(m, fresh, firing, "fresh")),
             neurons.slot.eq(slot.at(firing)),
         ]
+        m.d.sync += neurons.valid.eq(value.at(firing - 1) & drain.spikes.enable)
         spikes = data.View(data.ArrayLayout(1, config.neuron_lanes), neurons.spikes.as_value())
         pooled = self._pool(m, walk, walk.pools_spikes, spikes, fired_at, "spike_pooler")
 
@@ -168,18 +169,19 @@ class SpikeGenerator(wiring.Component):
             merger.fold.eq(drain.fold),
             merger.maximum.eq(drain.maximum),
             merger.byte_planes.eq(drain.byte_planes),
-            merger.i.eq(registered(m, self.i.p, "pass")),
+            merger.i.eq(registered(m, self.i.p, "pass", enable=self.i.valid)),
         ]
         m.d.sync += [
             merger.valid.eq(fired(self.i)),
             merger.first.eq(loops.first["planes"] & loops.first["parts"] & ~drain.resume),
+            merger.last.eq(walk.last_pass),
             merger.new_plane.eq(loops.first["parts"] & (drain.new_plane | ~loops.first["planes"])),
             merger.negate.eq(loops.first["planes"] & drain.signed),
             merger.address.eq(address),
         ]
         return merger.o
 
-    def _scale(self, m: Module, walk: DrainWalk, sums: Lanes, cycle: int) -> Lanes:
+    def _scale(self, m: Module, walk: DrainWalk, sums: Lanes, valid: _Tag, cycle: int) -> Lanes:
         config, drain, fill = self._config, self.drain, self.scales
         m.submodules.scaler = scaler = Scaler(config)
         m.submodules.scales = scales = make_ram(scale_word(config), config.scale_words)
@@ -187,7 +189,8 @@ class SpikeGenerator(wiring.Component):
         groups = range(config.scale_channels // config.channels)
         group = walk.per_group("groups", drain.scale_group, ~drain.shared_scale, groups, "scales")
         address = delayed(m, Cat(walk.beat, group + walk.twin), cycle - RAM_LATENCY, "scale_word")
-        m.d.comb += [scaler.i.eq(sums), scaler.scales.eq(read_ram(m, scales, address, "scale"))]
+        scale = read_ram(m, scales, address, "scale", enable=valid.at(cycle - RAM_LATENCY))
+        m.d.comb += [scaler.valid.eq(valid.at(cycle)), scaler.i.eq(sums), scaler.scales.eq(scale)]
         return scaler.o
 
     def _pool(self, m: Module, walk: DrainWalk, on: Any, values: Any, cycle: int, name: str) -> Any:
@@ -207,11 +210,13 @@ class SpikeGenerator(wiring.Component):
             m.d.comb += port.eq(delayed(m, Mux(on, edges, -1)[: EDGES.size], early, name))
         return pooler.o
 
-    def _add_residual(self, m: Module, values: Lanes) -> Any:
+    def _add_residual(self, m: Module, values: Lanes, valid: _Tag, cycle: int) -> Any:
         residual = Signal(values.shape(), reset_less=True)
-        m.d.sync += residual.eq(masked(self.drain.residual.enable, self.residual.data[0]))
+        with m.If(valid.at(cycle - 1)):
+            m.d.sync += residual.eq(masked(self.drain.residual.enable, self.residual.data[0]))
         totals = (wire(m, a + b, "total") for a, b in zip(values, residual, strict=True))
-        return registered(m, Cat(saturated(each, numbers.STREAM_BITS) for each in totals), "sum")
+        sums = Cat(saturated(each, numbers.STREAM_BITS) for each in totals)
+        return registered(m, sums, "sum", enable=valid.at(cycle))
 
     def _word(self, m: Module, spikes: Any, valid: Any, last_chunk: Any) -> Signal:
         """Shift beats into a spike word, without the steps past the end of time."""

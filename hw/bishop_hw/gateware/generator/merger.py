@@ -10,12 +10,14 @@ from bishop_hw import isa, latencies, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import shape
 from bishop_hw.gateware.lib.logic import (
+    carried,
     delayed,
     delayed_strobe,
     masked,
     narrowed,
     registered,
     select,
+    strobes,
     tree_depth,
     wire,
 )
@@ -35,7 +37,7 @@ class Merger(wiring.Component):
     In a `valid` cycle, beat `i` is folded over time as `fold` says, negated if `negate`, and joined
     to the partial sums at `address`: not at all if `first`, else shifted up if `new_plane`, or by
     taking the greater if `maximum`. The shift is by a bit, by `steps` bits for `Fold.BITS`, or by 8
-    if `byte_planes`. The result is stored, and is on `o` after `latencies.merger`.
+    if `byte_planes`. The result is stored, or if `last` is on `o` after `latencies.merger`.
 
     A beat a cycle. The same address may come again after 4 cycles.
     """
@@ -45,6 +47,7 @@ class Merger(wiring.Component):
     byte_planes: Signal
     valid: Signal
     first: Signal
+    last: Signal
     new_plane: Signal
     negate: Signal
     address: Signal
@@ -54,7 +57,7 @@ class Merger(wiring.Component):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._folded = latencies.merger(config) - 2
-        flags = ("maximum", "byte_planes", "valid", "first", "new_plane", "negate")
+        flags = ("maximum", "byte_planes", "valid", "first", "last", "new_plane", "negate")
         super().__init__(
             {
                 "fold": In(shape(isa.Drain, "fold")),
@@ -70,7 +73,9 @@ class Merger(wiring.Component):
         config, folded = self._config, self._folded
         m.submodules.partials = ram = make_ram(self.o.shape(), config.partial_words)
         address = delayed(m, self.address, folded - RAM_LATENCY, "read_address")
-        partials = read_ram(m, ram, address, "partials")
+        *moving, joining = strobes(m, self.valid, folded, "valid")
+        joins = delayed_strobe(m, self.valid & ~self.first, folded - RAM_LATENCY, "joins")
+        partials = read_ram(m, ram, address, "partials", enable=joins)
         by_bits = registered(m, self.fold == isa.Fold.BITS, "by_bits")
         shifts = (0, 1, config.steps, numbers.WEIGHT_BITS)
         which = masked(self.new_plane, Cat(~by_bits, by_bits | self.byte_planes))
@@ -84,15 +89,16 @@ class Merger(wiring.Component):
             lanes = range(channel * config.steps, (channel + 1) * config.steps)
             whole = self._fold(m, [self.i[lane] for lane in lanes], by_bits, f"fold_{channel}")
             for lane in lanes:
-                own = delayed(m, self.i[lane], folded, f"own_{lane}")
+                own = carried(m, self.i[lane], moving, f"own_{lane}")
                 value = wire(m, narrowed(Mux(folding, whole, own), config.sum_bits), f"new_{lane}")
                 partial = partials[lane]
                 old, new = (narrowed(v, numbers.STREAM_BITS) for v in (partial, own))
                 stays = wire(m, self.maximum & ~first & (old > new), f"stays_{lane}")
                 base = select(Cat(shift), [partial.shift_left(n)[: len(partial)] for n in shifts])
-                base = base.as_signed()
-                base = registered(m, masked(stays | ~(first | self.maximum), base), f"base_{lane}")
-                term = registered(m, masked(~stays, Mux(negate, ~value, value)), f"term_{lane}")
+                base = masked(stays | ~(first | self.maximum), base.as_signed())
+                base = registered(m, base, f"base_{lane}", enable=joining)
+                term = masked(~stays, Mux(negate, ~value, value))
+                term = registered(m, term, f"term_{lane}", enable=joining)
                 # The carry rides in a bit below the sum, so that this is one adder.
                 total = Cat(C(1), base).as_signed() + Cat(carry, term).as_signed()
                 m.d.comb += totals[lane].eq(total[1:])
@@ -100,11 +106,12 @@ class Merger(wiring.Component):
         write_ram(
             m,
             ram,
-            enable=delayed_strobe(m, self.valid, folded + 1, "write"),
+            enable=delayed_strobe(m, self.valid & ~self.last, folded + 1, "write"),
             address=delayed(m, address, RAM_LATENCY + 1, "write_address"),
             data=totals,
         )
-        m.d.comb += self.o.eq(registered(m, totals, "result"))
+        whole = delayed_strobe(m, self.valid & self.last, folded + 1, "whole")
+        m.d.comb += self.o.eq(registered(m, totals, "result", enable=whole))
         return m
 
     def _fold(self, m: Module, terms: list[Any], by_bits: Any, name: str) -> Any:

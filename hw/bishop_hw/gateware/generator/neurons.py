@@ -10,13 +10,15 @@ from bishop_hw import isa, latencies, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.lib.logic import (
+    carried,
     delayed,
-    delayed_strobe,
     masked,
     narrowed,
     registered,
     saturated,
     select,
+    stretched,
+    strobes,
     wire,
 )
 from bishop_hw.gateware.lib.ram import make_ram, write_ram
@@ -30,7 +32,7 @@ class NeuronArray(wiring.Component):
     if `fresh`, else from what the last `valid` beat in the same `slot` left; that beat must have
     come more than `latencies.neurons` cycles before.
 
-    `spikes` follows `i` by `latencies.neurons` cycles; a beat a cycle.
+    `spikes` follows a `valid` beat by `latencies.neurons` cycles; a beat a cycle.
     """
 
     settings: data.View
@@ -61,9 +63,14 @@ class NeuronArray(wiring.Component):
         stored = ram.read_port(domain="comb")
         m.d.comb += stored.addr.eq(self.slot)
 
+        valid = strobes(m, self.valid, latencies.neurons(config), "valid")
+        waits = [latencies.NEURON_STEP * step for step in range(config.steps)]
+        waiting = [[stretched(m, self.valid, n, "waiting")] * n if n else [] for n in waits]
+
         final_carries = []
         for channel in range(config.neuron_channels):
-            carry = registered(m, masked(~self.fresh, stored.data[channel]), f"carry_{channel}")
+            carry = masked(~self.fresh, stored.data[channel])
+            carry = registered(m, carry, f"carry_{channel}", enable=self.valid)
             for step in range(config.steps):
                 name = f"neuron_{channel}_{step}"
                 value = self.i[channel * config.steps + step]
@@ -71,8 +78,8 @@ class NeuronArray(wiring.Component):
                     Mux(settings.one_bit, select(settings.bit, list(value)), value[0]),
                     masked(~settings.one_bit, value[1:]),
                 ).as_signed()
-                seen = delayed(m, seen, 1 + latencies.NEURON_STEP * step, f"{name}_input")
-                spike, carry = self._step(m, carry, seen, name)
+                seen = carried(m, seen, [self.valid, *waiting[step]], f"{name}_input")
+                spike, carry = self._step(m, carry, seen, valid[1 + waits[step] :], name)
                 wait = latencies.NEURON_STEP * (config.steps - step) - 2
                 m.d.comb += self.spikes[channel][step].eq(delayed(m, spike, wait, f"{name}_spike"))
             final_carries.append(carry)
@@ -80,19 +87,22 @@ class NeuronArray(wiring.Component):
         write_ram(
             m,
             ram,
-            enable=delayed_strobe(m, self.valid, latencies.neurons(config), "write"),
+            enable=valid[-1],
             address=delayed(m, self.slot, latencies.neurons(config), "write_slot"),
             data=Cat(final_carries),
         )
         return m
 
-    def _step(self, m: Module, carry: Any, value: Any, name: str) -> tuple[Any, Any]:
-        """Returns the spike after 2 cycles, and the next carry after 3."""
+    def _step(
+        self, m: Module, carry: Any, value: Any, valid: list[Any], name: str
+    ) -> tuple[Any, Any]:
+        """Returns the spike after 2 cycles, and the next carry after 3. `valid` is by cycle."""
         settings, bits = self.settings, numbers.MEMBRANE_BITS
         charged = wire(m, carry + value, f"{name}_charged")
-        membrane = registered(m, saturated(charged, bits), f"{name}_membrane")
+        membrane = registered(m, saturated(charged, bits), f"{name}_membrane", enable=valid[0])
         spike = registered(m, membrane >= settings.threshold, f"{name}_fired")
-        product = registered(m, membrane * settings.decay, f"{name}_product")
+        product = registered(m, membrane * settings.decay, f"{name}_product", enable=valid[1])
         leak = narrowed(product.shift_right(numbers.DECAY_BITS), bits)
         kept = masked(settings.subtractive | ~spike, leak)
-        return spike, registered(m, kept + masked(spike, settings.reset), f"{name}_carry")
+        carry = kept + masked(spike, settings.reset)
+        return spike, registered(m, carry, f"{name}_carry", enable=valid[2])

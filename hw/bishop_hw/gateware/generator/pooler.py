@@ -50,7 +50,7 @@ class RunningMaximum(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.windows = ram = make_ram(self.o.shape(), self._depth)
-        stored = read_ram(m, ram, self.address, "stored")
+        stored = read_ram(m, ram, self.address, "stored", enable=self.valid)
         edges = delayed(m, self.edges, latencies.RAM, "edges")
         old, new = registered(m, stored, "old"), registered(m, self.i, "new")
         beaten = Cat(value > best for value, best in zip(self.i, stored, strict=True))

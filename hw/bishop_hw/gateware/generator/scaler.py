@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_hw import isa, numbers
+from bishop_hw import isa, latencies, numbers
 from bishop_hw.config import Config
 from bishop_hw.encoding import layout
 from bishop_hw.gateware.lib.logic import (
@@ -16,6 +16,7 @@ from bishop_hw.gateware.lib.logic import (
     registered,
     saturated,
     select,
+    strobes,
     wire,
 )
 from bishop_hw.gateware.lib.streams import Lanes, beat
@@ -27,10 +28,11 @@ MULTIPLIER_PORT_BITS = 17
 class Scaler(wiring.Component):
     """`o = sat((i * multiplier >> shift) + bias)`, which is BatchNorm.
 
-    `scales` come with the beat `i`, one for each channel. The latency is `latencies.SCALER`; a
-    beat a cycle.
+    `scales` come with a `valid` beat `i`, one for each channel. The latency is `latencies.SCALER`;
+    a beat a cycle.
     """
 
+    valid: Signal
     i: Lanes
     scales: Lanes
     o: Lanes
@@ -39,6 +41,7 @@ class Scaler(wiring.Component):
         self._config = config
         super().__init__(
             {
+                "valid": In(1),
                 "i": In(beat(config, config.sum_bits)),
                 "scales": In(data.ArrayLayout(layout(isa.Scale), config.neuron_channels)),
                 "o": Out(beat(config, numbers.STREAM_BITS)),
@@ -48,39 +51,45 @@ class Scaler(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         steps = self._config.steps
+        valid = strobes(m, self.valid, latencies.SCALER - 1, "valid")
         for channel, scale in enumerate(self.scales):
             shift = delayed(m, scale.shift, 2, f"shift_{channel}")
             bias = delayed(m, scale.bias, 3, f"bias_{channel}")
             for lane in range(channel * steps, (channel + 1) * steps):
-                product = self._multiply(m, self.i[lane], scale.multiplier, f"product_{lane}")
-                scaled = self._shift_and_bias(m, product, shift, bias, f"scaled_{lane}")
+                value = self.i[lane]
+                product = self._multiply(m, value, scale.multiplier, valid[:2], f"product_{lane}")
+                scaled = self._shift_and_bias(m, product, shift, bias, valid[2:], f"scaled_{lane}")
                 m.d.comb += self.o[lane].eq(scaled)
         return m
 
     @staticmethod
-    def _multiply(m: Module, value: Any, multiplier: Any, name: str) -> Any:
+    def _multiply(m: Module, value: Any, multiplier: Any, valid: list[Any], name: str) -> Any:
         """Two cycles: a product for each half of the value, then their sum."""
         split = MULTIPLIER_PORT_BITS
-        low = registered(m, value[:split] * multiplier, f"{name}_low")
-        high = registered(m, value[split:].as_signed() * multiplier, f"{name}_high")
+        low = registered(m, value[:split] * multiplier, f"{name}_low", enable=valid[0])
+        high = registered(
+            m, value[split:].as_signed() * multiplier, f"{name}_high", enable=valid[0]
+        )
         whole = Cat(low[:split], high + low[split:]).as_signed()
-        return registered(m, narrowed(whole, len(value) + len(multiplier)), name)
+        return registered(m, narrowed(whole, len(value) + len(multiplier)), name, enable=valid[1])
 
     @staticmethod
-    def _shift_and_bias(m: Module, product: Any, shift: Any, bias: Any, name: str) -> Any:
+    def _shift_and_bias(
+        m: Module, product: Any, shift: Any, bias: Any, valid: list[Any], name: str
+    ) -> Any:
         """Three cycles. A shifted product wider than this saturates, whatever the bias is."""
         width = numbers.BIAS_BITS + 1
         wide = Signal(signed(max(len(product), numbers.SHIFTS[-1] + width)), name=f"{name}_wide")
         m.d.comb += wide.eq(product)
         windows = [wide[amount : amount + width].as_signed() for amount in numbers.SHIFTS]
         too_wide = [~fits(wide, amount + width) for amount in numbers.SHIFTS]
-        shifted = registered(m, select(shift, windows), f"{name}_shifted")
+        shifted = registered(m, select(shift, windows), f"{name}_shifted", enable=valid[0])
         huge, sign = delayed(m, Cat(select(shift, too_wide), wide[-1]), 2, f"{name}_huge")
-        biased = registered(m, shifted + bias, f"{name}_biased")
+        biased = registered(m, shifted + bias, f"{name}_biased", enable=valid[1])
         result = saturated(
             biased,
             numbers.STREAM_BITS,
             overflow=huge | ~fits(biased, numbers.STREAM_BITS),
             negative=wire(m, Mux(huge, sign, biased[-1]), f"{name}_negative"),
         )
-        return registered(m, result, name)
+        return registered(m, result, name, enable=valid[2])

@@ -16,20 +16,40 @@ def registered(m: Module, value: Any, name: str, *, enable: Any = 1) -> Any:
     return result
 
 
+def carried(m: Module, value: Any, enables: Sequence[Any], name: str) -> Any:
+    """Data through a register for each of `enables`."""
+    for stage, enable in enumerate(enables):
+        value = registered(m, value, f"{name}_{stage}", enable=enable)
+    return value
+
+
 def delayed(m: Module, value: Any, cycles: int, name: str) -> Any:
     """Data `cycles` later."""
+    return carried(m, value, [1] * cycles, name)
+
+
+def strobes(m: Module, strobe: Any, cycles: int, name: str, *, init: int = 0) -> list[Any]:
+    """A control signal now, and in each of the next `cycles`; a reset makes those `init`.
+
+    As the enables of a pipeline's stages, they let each hold still unless an item passes.
+    """
+    stages = [strobe]
     for stage in range(cycles):
-        value = registered(m, value, f"{name}_{stage}")
-    return value
+        stages.append(Signal(name=f"{name}_{stage}", init=init))
+        m.d.sync += stages[-1].eq(stages[-2])
+    return stages
 
 
 def delayed_strobe(m: Module, strobe: Any, cycles: int, name: str) -> Any:
     """A control signal `cycles` later; a reset clears it."""
-    for stage in range(cycles):
-        later = Signal(name=f"{name}_{stage}")
-        m.d.sync += later.eq(strobe)
-        strobe = later
-    return strobe
+    return strobes(m, strobe, cycles, name)[-1]
+
+
+def stretched(m: Module, strobe: Any, cycles: int, name: str) -> Any:
+    """High for `cycles` after each `strobe`. An FPGA's shift register has but one enable."""
+    left = Signal(cycles, name=name, reset_less=True)
+    m.d.sync += left.eq(Mux(strobe, (1 << cycles) - 1, left >> 1))
+    return left[0]
 
 
 def wire(m: Module, value: Any, name: str) -> Any:
@@ -44,11 +64,12 @@ def masked(keep: Any, value: Any) -> Any:
     return Mux(keep, value, C(0, value.shape()))
 
 
-def pipelined_sum(m: Module, terms: Sequence[Any], name: str) -> Any:
-    """The sum of a power of two of terms, `tree_depth` cycles later."""
+def pipelined_sum(m: Module, terms: Sequence[Any], name: str, enables: Sequence[Any] = ()) -> Any:
+    """The sum of a power of two of terms, `tree_depth` cycles later. `enables` are by level."""
     for level in range(tree_depth(len(terms))):
-        pairs = zip(terms[0::2], terms[1::2], strict=True)
-        terms = [registered(m, a + b, f"{name}_{level}_{i}") for i, (a, b) in enumerate(pairs)]
+        pairs = enumerate(zip(terms[0::2], terms[1::2], strict=True))
+        enable = enables[level] if enables else 1
+        terms = [registered(m, a + b, f"{name}_{level}_{i}", enable=enable) for i, (a, b) in pairs]
     return terms[0]
 
 

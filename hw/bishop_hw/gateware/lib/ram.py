@@ -14,11 +14,16 @@ from bishop_hw.latencies import RAM
 RAM_LATENCY = RAM
 SLICE_WORDS = 2048
 """The deepest shape in which a block RAM of 18 kbit still gives all its bits."""
+SINGLE_PORT_WORDS = "single_port_words"
+"""The attribute by which the Verilog tells a chip's flow of `make_ram`'s `apart`."""
+WHOLE = 1 << 30
+"""A block that holds any RAM."""
 
 
-def make_ram(shape: Any, depth: int) -> memory.Memory:
+def make_ram(shape: Any, depth: int, *, apart: int = 0) -> memory.Memory:
+    """`apart` promises that no cycle both reads and writes an aligned block of so many words."""
     # No result depends on a word read as it is written. Saying so saves a bypass around each RAM.
-    attributes: dict[str, Any] = {"no_rw_check": 1}
+    attributes: dict[str, Any] = {"no_rw_check": 1} | ({SINGLE_PORT_WORDS: apart} if apart else {})
     return memory.Memory(shape=shape, depth=max(depth, 2), init=[], attrs=attributes)
 
 
@@ -41,11 +46,11 @@ def write_ram(m: Module, ram: memory.Memory, *, enable: Any, address: Any, data:
     m.d.comb += [port.en.eq(enable), port.addr.eq(address), port.data.eq(data)]
 
 
-def read_ram(m: Module, ram: memory.Memory, address: Any, name: str) -> Any:
-    """The word at `address`, `RAM_LATENCY` cycles later."""
+def read_ram(m: Module, ram: memory.Memory, address: Any, name: str, *, enable: Any = 1) -> Any:
+    """The word at `address`, `RAM_LATENCY` cycles after `enable`, and until the next."""
     port = ram.read_port()
-    m.d.comb += port.addr.eq(address)
-    return registered(m, port.data, name)
+    m.d.comb += [port.addr.eq(address), port.en.eq(enable)]
+    return registered(m, port.data, name, enable=registered(m, port.en, f"{name}_read"))
 
 
 def slice_depths(depth: int) -> list[int]:
@@ -58,28 +63,32 @@ def slice_depths(depth: int) -> list[int]:
 class SlicedRam(wiring.Component):
     """A RAM that stays quick however deep it is: it chooses among its slices after their registers.
 
-    `data` is the word at `address`, `RAM_LATENCY` cycles later. A read and a `write` a cycle.
+    `data` is the word at `address`, `RAM_LATENCY` cycles after `read`. A read and a write a cycle.
     """
 
     write: RamWrites
+    read: Signal
     address: Signal
     data: Signal
 
     def __init__(self, bits: int, depth: int) -> None:
         self._depths = slice_depths(depth)
-        ports = {"address": In(range(depth)), "data": Out(bits)}
+        ports = {"read": In(1, init=1), "address": In(range(depth)), "data": Out(bits)}
         super().__init__({"write": In(WritePort(bits, depth)), **ports})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         write, low, words = self.write, tree_depth(self._depths[0]), []
         last_read = registered(m, self.address[low:], "last_read")
+        arriving = registered(m, self.read, "arriving")
         for number, depth in enumerate(self._depths):
             m.submodules[f"slice_{number}"] = ram = make_ram(len(self.data), depth)
             enable = write.enable & (write.address[low:] == number)
             write_ram(m, ram, enable=enable, address=write.address, data=write.data)
             port = ram.read_port()
-            m.d.comb += [port.addr.eq(self.address), port.en.eq(self.address[low:] == number)]
-            words.append(registered(m, masked(last_read == number, port.data), f"word_{number}"))
+            chosen = self.read & (self.address[low:] == number)
+            m.d.comb += [port.addr.eq(self.address), port.en.eq(chosen)]
+            word = masked(last_read == number, port.data)
+            words.append(registered(m, word, f"word_{number}", enable=arriving))
         m.d.comb += self.data.eq(reduce(operator.or_, words))
         return m

@@ -114,7 +114,7 @@ class Queue(wiring.Component):
             with m.If(self.o.ready | ~self.o.valid):
                 m.d.sync += self.o.valid.eq(stored)
                 m.d.comb += pop.eq(stored)
-            m.d.comb += read.en.eq(self.o.ready | ~self.o.valid)
+            m.d.comb += read.en.eq(pop)
         else:
             m.d.comb += [self.o.valid.eq(stored), pop.eq(fired(self.o))]
         return m

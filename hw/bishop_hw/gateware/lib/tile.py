@@ -14,16 +14,20 @@ from bishop_hw.gateware.lib.logic import (
     pipelined_sum,
     registered,
     select,
+    strobes,
     tree_depth,
 )
 from bishop_hw.gateware.lib.streams import Lanes, Queue, credit, fired
 from bishop_hw.gateware.lib.vendor import VendorCells
 
 
-def accumulate(m: Module, term: Any, restart: Any, shape: Shape, name: str) -> Signal:
+def accumulate(
+    m: Module, term: Any, restart: Any, shape: Shape, name: str, *, enable: Any = 1
+) -> Signal:
     """A running total of `term`. In a `restart` cycle it is whole, and `term` begins the next."""
     total = Signal(shape, name=name)
-    m.d.sync += total.eq(masked(~restart, total) + term)
+    with m.If(enable):
+        m.d.sync += total.eq(masked(~restart, total) + term)
     return total
 
 
@@ -44,8 +48,8 @@ class TileQueue(wiring.Component):
     """Reads each tile of an array's shadow registers, beat by beat, into a queue of `tiles` tiles.
 
     An array may end a tile in a cycle when `ready` is high, and says so on `close`. From `latency`
-    cycles later, `index` counts to `last`, and `i` must have each beat `fetch` cycles after its
-    index. `last` is a power of two less one. The array then never has to stall.
+    cycles later, `index` counts to `last` while `reading`, and `i` must have each beat `fetch`
+    cycles after its index. `last` is a power of two less one. The array then never has to stall.
 
     The first beat is on `o` `latency` + `fetch` + 2 cycles after `close`; a beat a cycle.
     """
@@ -54,12 +58,13 @@ class TileQueue(wiring.Component):
     ready: Signal
     last: Signal
     index: Signal
+    reading: Signal
     i: Lanes
     o: stream.Interface
 
     def __init__(self, beat: Any, *, beats: int, latency: int, fetch: int, tiles: int) -> None:
         self._latency, self._fetch, self._tiles = latency, fetch, tiles
-        counts = {"last": In(range(beats)), "index": Out(range(beats))}
+        counts = {"last": In(range(beats)), "index": Out(range(beats)), "reading": Out(1)}
         ends = {"i": In(beat), "o": Out(stream.Signature(beat))}
         super().__init__({"close": In(1), "ready": Out(1), **counts, **ends})
 
@@ -87,6 +92,7 @@ class TileQueue(wiring.Component):
 
         reading = delayed_strobe(m, self.close | resting, self._latency, "reading")
         m.d.comb += [
+            self.reading.eq(reading),
             self.index.eq(count_beats(reading, "read_beats")[0]),
             queue.i.p.eq(self.i),
             queue.i.valid.eq(delayed_strobe(m, reading, self._fetch, "read")),
@@ -130,7 +136,7 @@ class TileDrain(wiring.Component):
         m.d.comb += [
             tiles.close.eq(self.close),
             tiles.last.eq(len(beats) - 1),
-            tiles.i.eq(registered(m, select(tiles.index, beats), "beat")),
+            tiles.i.eq(registered(m, select(tiles.index, beats), "beat", enable=tiles.reading)),
             self.ready.eq(tiles.ready),
         ]
         return m
@@ -141,6 +147,8 @@ class MaskedRow(wiring.Component):
 
     Output `c` adds up `operands[lane][c]` over the lanes whose `mask[lane][c]` is set. `close`
     comes with a tile's last operands; `sums` has the tile `latency` cycles later, until the next.
+    The row holds still unless `wake` was high, which it must be a cycle before each `close` and
+    each operand that counts. Left open, it is high.
 
     With signed operands, `in_dsp` multiplies each sum by one. Synthesis then finds a
     multiply-accumulate, and moves the last adder and the accumulator into a DSP block.
@@ -153,6 +161,7 @@ class MaskedRow(wiring.Component):
     operands: Sequence[Lanes]
     mask: Sequence[Signal]
     close: Signal
+    wake: Signal
     sums: Lanes
 
     def __init__(
@@ -173,6 +182,7 @@ class MaskedRow(wiring.Component):
                 "operands": In(data.ArrayLayout(operand, outputs)).array(lanes),
                 "mask": In(outputs).array(lanes),
                 "close": In(1),
+                "wake": In(1, init=1),
                 "sums": Out(data.ArrayLayout(total, outputs)),
             }
         )
@@ -188,6 +198,8 @@ class MaskedRow(wiring.Component):
             return platform.masked_row(self)
         m, masks = Module(), self.masks()
         restart = delayed_strobe(m, self.close, self.latency - 1, "restart")
+        # The cycle after `close` counts too, since its term begins the next totals.
+        awake = strobes(m, self.wake | self.close, self.latency - 1, "awake", init=1)[1:]
         # Zero in reset, so that it is not a constant to be optimised away.
         one = Cat(delayed_strobe(m, C(1), 1, "one"), 0).as_signed()
         shadows = []
@@ -197,10 +209,10 @@ class MaskedRow(wiring.Component):
                 masked(mask[output], row[output])
                 for mask, row in zip(masks, self.operands, strict=True)
             ]
-            term = pipelined_sum(m, terms, f"sum_{output}")
+            term = pipelined_sum(m, terms, f"sum_{output}", awake)
             if self._in_dsp and self._signed:
                 term *= one
-            total = accumulate(m, term, restart, port.shape(), f"total_{output}")
+            total = accumulate(m, term, restart, port.shape(), f"total_{output}", enable=awake[-1])
             shadows.append(registered(m, total, f"shadow_{output}", enable=restart))
         m.d.comb += self.sums.eq(Cat(shadows))
         return m

@@ -8,7 +8,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw import latencies
-from bishop_hw.gateware.lib.logic import delayed, delayed_strobe, registered, select, tree_depth
+from bishop_hw.gateware.lib.logic import delayed, registered, select, strobes, tree_depth
 from bishop_hw.gateware.lib.ram import RamWrites, SlicedRam, WritePort
 from bishop_hw.gateware.lib.streams import Lanes
 
@@ -73,9 +73,10 @@ class SharedBuffer(wiring.Component):
 
         write, fill = self.write, self.fill
         m.d.comb += self.fill_granted.eq(~write.enable)
-        writing = delayed_strobe(m, write.enable | fill.enable, 1, "writing")
+        offered, writing = strobes(m, write.enable | fill.enable, 1, "writing")
         target = registered(m, Mux(write.enable, write.address, fill.address), "target")
-        word = registered(m, Mux(write.enable, write.data, fill.data), "word")
+        word = registered(m, Mux(write.enable, write.data, fill.data), "word", enable=offered)
+        reading = registered(m, ~free, "reading")
 
         words = []
         for bank in range(self._banks):
@@ -86,6 +87,7 @@ class SharedBuffer(wiring.Component):
                 ram.write.enable.eq(writing & (target[:bank_bits] == bank)),
                 ram.write.address.eq(target[bank_bits:]),
                 ram.write.data.eq(word),
+                ram.read.eq(reading),
                 ram.address.eq(row),
             ]
             words.append(ram.data)

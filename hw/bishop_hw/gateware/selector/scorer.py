@@ -16,6 +16,7 @@ from bishop_hw.gateware.lib.logic import (
     masked,
     registered,
     select,
+    strobes,
     tree_depth,
     wire,
 )
@@ -128,13 +129,14 @@ class TokenScorer(wiring.Component):
         m.d.comb += [step.eq(self.i.valid & room), self.i.ready.eq(room & loops.last["channels"])]
 
         channel = loops.ramp("channels", 0, 1, range(config.neuron_channels), "channel")
-        adding = delayed_strobe(m, step, 3, "adding")
+        _, *softening, adding = strobes(m, step, 3, "adding")
         restart = delayed(m, loops.begins("groups"), 3, "restart")
         closing = delayed_strobe(m, ends_chunk, 4, "closing")
         strengths = []
         for time in range(config.steps):
             logit = select(channel, list(self.i.p)[time :: config.steps])
-            evidence = _softplus(m, registered(m, logit, f"logit_{time}"), f"evidence_{time}")
+            logit = registered(m, logit, f"logit_{time}", enable=self.i.valid)
+            evidence = _softplus(m, logit, softening, f"evidence_{time}")
             total = Signal(STRENGTH_BITS, name=f"strength_{time}", reset_less=True)
             with m.If(adding):
                 m.d.sync += total.eq(Mux(restart, prior | 1, total) + evidence)
@@ -151,14 +153,15 @@ class TokenScorer(wiring.Component):
         return offer, select(index, strengths), last
 
 
-def _softplus(m: Module, logit: Any, name: str) -> Any:
-    """Two cycles."""
+def _softplus(m: Module, logit: Any, enables: list[Any], name: str) -> Any:
+    """Two cycles, with an enable for each."""
+    first, second = enables
     distance = wire(m, Mux(logit[-1], ~logit, logit)[TAIL_STEP_BITS:-1], f"{name}_distance")
     bits = tree_depth(len(TAIL))
     entry = select(distance, [C(value, numbers.LOGIT_FRACTION_BITS) for value in TAIL])
-    tail = registered(m, masked(distance[bits:] == 0, entry), f"{name}_tail")
-    rectified = registered(m, masked(~logit[-1], logit[:-1]), f"{name}_rectified")
-    return registered(m, rectified + tail, name)
+    tail = registered(m, masked(distance[bits:] == 0, entry), f"{name}_tail", enable=first)
+    rectified = registered(m, masked(~logit[-1], logit[:-1]), f"{name}_rectified", enable=first)
+    return registered(m, rectified + tail, name, enable=second)
 
 
 def _divide(m: Module, before: _Offer, prior: Any, strength: Any) -> tuple[_Stage, Any, Any]:
