@@ -106,7 +106,7 @@ def test_an_empty_file_is_the_small_preset(tmp_path):
         (b"tokens = 2\ntokens = 4\n", r"Cannot read .*line 2"),
         (TOML.encode("cp1252"), r"Cannot read .*Save it as UTF-8 TOML"),
         (b"#" * (MAX_BYTES + 1), r"Cannot read .*over 65536 bytes"),
-        (b'preset = "huge"', r"bad\.toml: unknown preset 'huge'\. Use: small, large, demo"),
+        (b'preset = "huge"', r"bad\.toml: unknown preset 'huge'\. Use: small, large, fast, demo"),
         (b"token = 2", r"Unknown setting 'token'\. Did you mean tokens\?"),
         (b"[bishop]\ntokens = 2", r"Unknown setting 'bishop'"),
         (b"tokens = 2.5", r"tokens is 2\.5\. Set it to a power of two"),
@@ -122,7 +122,7 @@ def test_a_bad_file_names_cause_and_remedy(tmp_path, content, message):
 
 def test_an_unknown_name_lists_the_presets(tmp_path):
     for name in "smal", tmp_path, tmp_path / "missing.toml":
-        assert "Give a TOML file or one of: small, large, demo" in refusal(Config.load, name)
+        assert "Give a TOML file or one of: small, large, fast, demo" in refusal(Config.load, name)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_a_failed_write_changes_nothing(tmp_path, atomic, name, fault, raised, m
         (atomic_folder, "file", "is a file. Give a folder to write to"),
         (atomic_folder, "file/out", "Cannot write .*out: .*Choose another place"),
         (atomic_file, "file/out", "Cannot write .*out: .*Choose another place"),
-        (atomic_file, "folder", "Cannot write .*folder: .*Choose another place"),
+        (atomic_file, "folder", "folder is a folder. Remove it, or write to another place"),
     ],
 )
 def test_a_place_of_the_wrong_kind_is_refused(tmp_path, atomic, name, message):

@@ -39,8 +39,9 @@ def test_a_hidden_layer_too_big_for_the_chip_is_fused_into_its_mlp():
 
     program = compile_graph(network(mlp, size=24), SMALL)
     assert {"spikes": "fused"} in [layer.homes for layer in program.layers]
+    assert program.layers[0].homes == {"stream": "fused", "spikes": "fused"}  # the shortcut too
     stream_bytes = 16 * 24 * 24 * 4 * 2
-    assert stored_bytes(program) == 2 * stream_bytes + program.executable.output_bytes
+    assert stored_bytes(program) == stream_bytes + program.executable.output_bytes
 
 
 def test_a_shortcut_and_a_pooled_map_never_reach_memory():
