@@ -136,6 +136,7 @@ class Neurons(Record):
     reset: int = bits(numbers.MEMBRANE_BITS, "Added to what is left after a spike", signed=True)
     subtractive: bool = bits(1, "A spike leaves the decayed membrane, rather than zero")
     memoryless: bool = bits(1, "No membrane outlasts a step, so no chunk waits for the one before")
+    continued: bool = bits(1, "Go on from the membranes that the last tile before this one left")
     one_bit: bool = bits(1, "The neurons see one bit of each value, which makes a bit plane")
     bit: int = bits(4, "Which bit that is")
 
@@ -161,6 +162,9 @@ class Drain(Record):
     Passes are added up, or `maximum` takes the greatest. Bit planes come highest first, and the
     total is shifted up as each begins. The total is then scaled and pooled, `residual` is added,
     and the result goes to `stream`, and through the neurons to `spikes`.
+
+    With `one_step`, a sum over time takes only the step before that one, or for a chunk's first
+    step, the last. So one instruction advances a leaky integrator by a step.
     """
 
     groups: int = count(10, "Outermost loop over tiles; each turn has new scales")
@@ -175,6 +179,7 @@ class Drain(Record):
     last_tokens: int = count(2, "Tokens of the last column that exist")
     one_token: bool = bits(1, "Every column has `last_tokens`, as when strides leave one in each")
     last_steps: int = count(3, "Steps of the last chunk that exist")
+    one_step: bool = bits(1, "Scaling gives zero at each chunk's steps but number `last_steps`")
     fold: Fold = bits(2, "Whether the steps are summed, or are the bits of a still image")
     maximum: bool = bits(1, "Take the greatest pass; padding is the least value")
     signed: bool = bits(1, "The first plane is a sign bit")

@@ -62,7 +62,7 @@ def compare_run(
         if tile.sample >= len(samples):
             continue
         whole = golden.tensors[tile.node][tile.sample]
-        expected = whole[:, tile.channels, tile.rows, tile.columns]
+        expected = whole[tile.steps, tile.channels, tile.rows, tile.columns]
         differences = np.argwhere((tile.spikes != expected).transpose(0, 2, 3, 1))
         unseen.discard(tile.node)
         compared += expected.size
@@ -70,7 +70,7 @@ def compare_run(
         for step, row, column, channel in differences[:1].tolist():
             token = (tile.rows.start + row) * whole.shape[-1] + tile.columns.start + column
             spike = int(tile.spikes[step, channel, row, column])
-            place = (step, token, int(tile.channels[channel]))
+            place = (tile.steps.start + step, token, int(tile.channels[channel]))
             found.append(Mismatch(first_sample + tile.sample, tile.node, *place, spike, 1 - spike))
     if unseen and retired is not None:
         raise CheckError(f"The RTL gave no spikes of layer {min(unseen)!r}.")

@@ -28,10 +28,11 @@ class Retired:
 
 
 class SpikeTile(NamedTuple):
-    """Spikes that left the spike generator: steps x `channels` x `rows` x `columns` of `node`."""
+    """Spikes that left the spike generator: `steps` x `channels` x `rows` x `columns` of `node`."""
 
     node: str
     sample: int
+    steps: slice
     channels: NDArray[np.integer]
     rows: slice
     columns: slice
@@ -61,13 +62,12 @@ def spike_tiles(program: Program, run: list[Retired]) -> Iterator[SpikeTile]:
     if len(run) != len(program.origins):
         raise CheckError(f"The RTL ran {len(run)} of {len(program.origins)} compute instructions.")
     config, steps = program.config, program.graph.steps
-    chunks = -(-steps // config.steps)
     for retired, row in zip(run, program.origins.tolist(), strict=True):
         origin = dict(zip(ORIGIN_FIELDS, row, strict=True))
         node = program.layers[origin["layer"]].spikes
         if node is None or not origin["groups"]:
             continue
-        shape = (origin["groups"], chunks, origin["rows"], origin["columns"])
+        shape = (origin["groups"], origin["chunks"], origin["rows"], origin["columns"])
         strides = (origin["group_stride"], origin["chunk_stride"], origin["row_stride"], 1)
         addresses = (origin["start"] + np.tensordot(strides, np.indices(shape), 1)).ravel().tolist()
         if retired.cells.keys() != set(addresses):
@@ -78,13 +78,16 @@ def spike_tiles(program: Program, run: list[Retired]) -> Iterator[SpikeTile]:
         cells = layouts.unpack_spikes(config, words).reshape(*shape, config.channels, config.steps)
         places = program.places[node] - origin["first_group"] * config.channels
         (channels,) = np.nonzero((places >= 0) & (places < origin["groups"] * config.channels))
+        first_step = origin["first_chunk"] * config.steps
+        spikes = layouts.from_cells(cells)[: steps - first_step, places[channels]]
         yield SpikeTile(
             node,
             origin["sample"],
+            slice(first_step, first_step + len(spikes)),
             channels,
             slice(origin["first_row"], origin["first_row"] + origin["rows"]),
             slice(origin["first_column"], origin["first_column"] + origin["columns"]),
-            layouts.from_cells(cells)[:steps, places[channels]],
+            spikes,
         )
 
 
@@ -96,5 +99,6 @@ def collect_spikes(program: Program, run: list[Retired]) -> dict[str, NDArray[np
         for name in program.places
     }
     for tile in spike_tiles(program, run):
-        tensors[tile.node][tile.sample][:, tile.channels, tile.rows, tile.columns] = tile.spikes
+        whole = tensors[tile.node][tile.sample]
+        whole[tile.steps, tile.channels, tile.rows, tile.columns] = tile.spikes
     return tensors

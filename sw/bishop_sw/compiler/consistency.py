@@ -90,6 +90,7 @@ def _check_layers(program: "Program") -> None:
 
 
 def _check_origins(program: "Program", origins: dict[str, Integers]) -> None:
+    chunks = ceil_div(program.graph.steps, program.config.steps)
     for row in zip(*(column.tolist() for column in origins.values()), strict=True):
         tile = dict(zip(origins, row, strict=True))
         _require(0 <= tile["layer"] < len(program.layers), "an instruction belongs to no layer")
@@ -101,6 +102,7 @@ def _check_origins(program: "Program", origins: dict[str, Integers]) -> None:
             0 <= tile["sample"] < program.batch
             and 0 <= tile["first_row"] < tile["first_row"] + tile["rows"] <= height
             and 0 <= tile["first_column"] < tile["first_column"] + tile["columns"] <= width
+            and 0 <= tile["first_chunk"] < tile["first_chunk"] + tile["chunks"] <= chunks
             and 0 < tile["groups"] * tile["rows"] * tile["columns"] <= 1 << isa.ADDRESS_BITS,
             f"a tile of {name!r} is outside the layer",
         )

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 from bishop_hw import isa, layouts
 from bishop_hw.config import Config
+from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer, Fold
 from bishop_sw.compiler.layers import (
     Attending,
@@ -42,26 +44,34 @@ def move(config: Config, buffer: Buffer, cell: int, cells: int, address: int) ->
     )
 
 
-def move_tile(config: Config, staged: View, tensor_address: int) -> isa.Move:
-    """A packed tile, to or from its place in a tensor in memory, in runs as long as can be."""
-    tensor, tile = staged.tensor, staged.tile
-    home, size = View.within(tensor, tile, 0), tensor.cell_bytes(config)
-    run, rows, planes = len(tile.columns), len(tile.rows), len(tile.groups) * tensor.depth
-    transfer = move(
-        config, tensor.buffer, staged.start, run * rows * planes, tensor_address + home.start * size
-    )
-    if run == home.row_stride:
-        run, rows = run * rows, 1
-    if run == home.chunk_stride:
-        run, planes = run * planes, 1
-    return replace(
-        transfer,
-        run_words=run * size // config.bus_bytes,
-        rows=rows,
-        row_stride=home.row_stride * size,
-        planes=planes,
-        plane_stride=home.chunk_stride * size,
-    )
+def move_tile(config: Config, staged: View, tensor_address: int) -> Iterator[isa.Move]:
+    """A packed tile, to or from its place in a tensor in memory, in runs as long as can be.
+
+    A `Move` has three axes, so a tile that is cut along more takes several.
+    """
+    tensor = staged.tensor
+    home, size = View.within(tensor, staged.tile, 0), tensor.cell_bytes(config)
+    axes = [(1, 1)]
+    for count, stride in reversed(home.axes):
+        if stride == prod(axes[-1]):
+            axes[-1] = axes[-1][0] * count, axes[-1][1]
+        elif count > 1:
+            axes.append((count, stride))
+    if len(axes) < 3 or axes[1][0] > limit(isa.Move, "rows"):
+        axes.insert(1, (1, 0))
+    (run, _), (rows, row_stride), (planes, plane_stride), *outer = *axes, (1, 0)
+    cells = run * rows * planes
+    offsets = product(*([n * stride for n in range(count)] for count, stride in reversed(outer)))
+    for index, offset in enumerate(offsets):
+        address = tensor_address + (home.start + sum(offset)) * size
+        yield replace(
+            move(config, tensor.buffer, staged.start + index * cells, cells, address),
+            run_words=run * size // config.bus_bytes,
+            rows=rows,
+            row_stride=row_stride * size,
+            planes=planes,
+            plane_stride=plane_stride * size,
+        )
 
 
 def sweep(
@@ -82,7 +92,7 @@ def sweep(
     pool = layer.pool if isinstance(layer, Convolution) else None
     by_digits = layer.planes > source.tensor.planes
     plane_stride = 0 if by_digits else source.plane_stride
-    folded_chunks = source.tensor.chunks if fold == Fold.SUM else 1
+    folded_chunks = len(source.tile.chunks) if fold == Fold.SUM else 1
     first_row = window.reach(0, tile.rows, part.rows).start - source.tile.rows.start
     first_column = window.reach(1, tile.columns, part.columns).start - source.tile.columns.start
     first_group = layer.source_groups(tile.groups).start + part.words.start
@@ -98,8 +108,11 @@ def sweep(
         "groups": (len(tile.groups) >> paired, source.group_stride * layer.slides),
         "rows": (len(tile.rows), source.row_stride * window.stride[0]),
         "columns": (ceil_div(len(tile.columns), tokens), column_stride),
-        "chunks": (layer.output.chunks, source.chunk_stride * (fold == Fold.NONE)),
-        "planes": (len(planes) * folded_chunks, plane_stride // folded_chunks),
+        "chunks": (len(tile.chunks), source.chunk_stride * (fold == Fold.NONE)),
+        "planes": (
+            len(planes) * folded_chunks,
+            source.chunk_stride if folded_chunks > 1 else plane_stride,
+        ),
         "words": (len(part.words), source.group_stride),
         "kernel_rows": (len(part.rows), source.row_stride),
         "kernel_columns": (len(part.columns), 1),
@@ -170,9 +183,10 @@ def attend(
 ) -> Iterator[isa.Compute]:
     """One head: store its keys, store its values, then run its queries."""
     queries, keys, values = sources
-    tensor = queries.tensor
+    tensor, chunks = queries.tensor, len(ends.tile.chunks)
     tokens = tensor.height * tensor.width
-    sides = [min(side, size) for side, size in zip(layer.bundle, (tokens, steps), strict=True)]
+    sizes = tokens, _steps_in(config, steps, layer, ends.tile)
+    sides = [min(side, size) for side, size in zip(layer.bundle, sizes, strict=True)]
     bundle_tokens, bundle_steps = ((side - 1).bit_length() for side in sides)
 
     def read(kind: type[isa.OnHead], view: View, threshold: int, **rest: Any) -> isa.OnHead:
@@ -184,30 +198,30 @@ def attend(
         scan = _scan(
             view.start,
             rows=(ceil_div(tokens, rows), rows),
-            columns=(ceil_div(tensor.chunks, columns), columns * view.chunk_stride),
+            columns=(ceil_div(chunks, columns), columns * view.chunk_stride),
             planes=(parts, 0),
             words=(layer.slices, view.group_stride),
             kernel_rows=(rows, 1),
             kernel_columns=(columns, view.chunk_stride),
         )
         scan = replace(scan, row_stride=rows, column_stride=columns, one_token=True)
-        scan = replace(scan, height=tokens, width=tensor.chunks)
+        scan = replace(scan, height=tokens, width=chunks)
         rest |= {"bundle_tokens": bundle_tokens, "bundle_steps": bundle_steps}
         return kind(scan=scan, slices=layer.slices, ecp_threshold=threshold, **rest)
 
     if layer.key_threshold:
         yield read(isa.Mark, keys, layer.key_threshold)
-    yield read(isa.Keys, keys, layer.key_threshold, token_chunks=tensor.chunks)
-    yield read(isa.Values, values, layer.key_threshold, token_chunks=tensor.chunks)
+    yield read(isa.Keys, keys, layer.key_threshold, token_chunks=chunks)
+    yield read(isa.Values, values, layer.key_threshold, token_chunks=chunks)
     if layer.query_threshold:
         yield read(isa.Mark, queries, layer.query_threshold)
 
     def strides(view: View) -> tuple[int, ...]:
         return view.row_stride, 1, view.group_stride, view.chunk_stride
 
-    counts = (tensor.height, tensor.width, layer.slices, tensor.chunks)
+    counts = (tensor.height, tensor.width, layer.slices, chunks)
     drain = replace(_drain(config, steps, layer, counts, ends, strides), shared_scale=True)
-    yield read(isa.Attend, queries, layer.query_threshold, token_chunks=tensor.chunks, drain=drain)
+    yield read(isa.Attend, queries, layer.query_threshold, token_chunks=chunks, drain=drain)
 
 
 def score(config: Config, steps: int, layer: Scoring, logits: View, ends: Ends) -> isa.Score:
@@ -241,11 +255,18 @@ def gather(config: Config, steps: int, layer: Gathering, source: View, ends: End
         source.start,
         groups=(groups, source.group_stride),
         rows=(tensor.height * tensor.width, 1),
-        chunks=(tensor.chunks, source.chunk_stride),
+        chunks=(len(ends.tile.chunks), source.chunk_stride),
     )
-    counts = (groups, 1, layer.output.width, tensor.chunks)
+    counts = (groups, 1, layer.output.width, scan.chunks)
     drain = _drain(config, steps, layer, counts, ends, _by_token)
     return isa.Gather(scan=scan, drain=drain, tokens=scan.rows, chunks=scan.chunks, rest=layer.rest)
+
+
+def _steps_in(config: Config, steps: int, layer: Layer, tile: Tile) -> int:
+    """Of all `steps`, those that a tile of the layer's output spans."""
+    if tile.chunks.stop < layer.output.chunks:
+        return len(tile.chunks) * config.steps
+    return steps - tile.chunks.start * config.steps
 
 
 def _by_token(view: View) -> tuple[int, ...]:
@@ -272,15 +293,16 @@ def _drain(
         isa.TilePath.of(view.start, counts, strides(view)) if view else isa.TilePath()
         for view in (ends.residual, ends.stream, ends.spikes)
     )
+    neurons = layer.neurons or isa.Neurons()
     return isa.Drain(
         groups=groups,
         rows=rows,
         columns=columns,
         chunks=chunks,
-        last_steps=(steps - 1) % config.steps + 1,
+        last_steps=(_steps_in(config, steps, layer, ends.tile) - 1) % config.steps + 1,
         scale_group=ends.scale_group,
         residual=residual,
         stream=stream,
         spikes=spikes,
-        neurons=layer.neurons or isa.Neurons(),
+        neurons=replace(neurons, continued=layer.remembers and ends.tile.chunks.start > 0),
     )

@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from bishop_hw import isa, layouts
 from bishop_hw.config import Config
+from bishop_hw.encoding import limit
 from bishop_sw.compiler.tensors import Tensor, Tile, View, even_pieces, pieces
 from bishop_sw.graph.nodes import Affine, Pair
+
+MAX_CHUNKS = limit(isa.Drain, "chunks")
 
 
 class Part(NamedTuple):
@@ -70,6 +73,8 @@ class Layer:
     """The cost model's figure for `twins` groups, a bundle of tokens and a chunk."""
     twins: int = 1
     """The groups that a tile has at once: 2 where 4-bit weights go in pairs."""
+    spans: range = range(1, MAX_CHUNKS + 1)
+    """The lengths, in chunks, into which its time can be cut."""
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -88,6 +93,11 @@ class Layer:
     def fired(self) -> Tensor | None:
         """The spikes of its neurons."""
         return self.spikes if self.neurons else None
+
+    @property
+    def remembers(self) -> bool:
+        """Whether a chunk of time depends on the one before."""
+        return self.neurons is not None and not self.neurons.memoryless
 
     @property
     def slides(self) -> bool:
@@ -126,6 +136,11 @@ class Layer:
     def source_groups(self, groups: range) -> range:
         return groups
 
+    def source_chunks(self, chunks: range) -> range:
+        """All, where the source is a still image or time is summed."""
+        total = self.sources[0].chunks
+        return chunks if total == self.output.chunks else range(total)
+
     def constant_groups(self, groups: range) -> range:
         """The groups whose weights and scales serve for `groups`."""
         return groups
@@ -137,11 +152,12 @@ class Layer:
         """What `tile` of the output reads of each source, for the whole window or a part of it."""
         source, window, tile = self.sources[0], self.window, self.swept(tile)
         groups = self.source_groups(tile.groups)
-        if part and not self.slides:
-            groups = part.words
+        if part:
+            groups = groups[part.words.start : part.words.stop]
         rows = window.reach(0, tile.rows, part.rows if part else range(window.kernel[0]))
         columns = window.reach(1, tile.columns, part.columns if part else range(window.kernel[1]))
-        return Tile(tile.sample, groups, _clip(rows, source.height), _clip(columns, source.width))
+        area = _clip(rows, source.height), _clip(columns, source.width)
+        return Tile(tile.sample, groups, *area, self.source_chunks(tile.chunks))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -281,7 +297,7 @@ class Gathering(Layer):
 
     def source_tiles(self, tile: Tile) -> list[Tile]:
         """Of the tokens alone: the scores are read once for each sample, before them."""
-        return [self.sources[0].whole(tile.sample)._replace(groups=tile.groups)]
+        return [self.sources[0].whole(tile.sample)._replace(groups=tile.groups, chunks=tile.chunks)]
 
 
 def _clip(inputs: range, size: int) -> range:

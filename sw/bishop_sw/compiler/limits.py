@@ -112,6 +112,21 @@ def _of_node(graph: Graph, node: nodes.Node, config: Config) -> Iterator[Limit]:
         yield from _require(config, "sum_bits", max(high, ~low).bit_length() + 1)
 
 
+def attention_spans(node: nodes.Attention, config: Config) -> range:
+    """The lengths of time, in chunks, that the attention core holds, and that cut no ECP bundle."""
+    channels, height, width = node.shape
+    slices = ceil_div(channels // node.heads, config.channels)
+    keys = ceil_div(height * width, config.attention_keys) * config.attention_keys
+    words = min(config.attention_words // keys, numbers.MAX_QUERY_WORDS)
+    most, least = min(config.max_keys // keys, words // slices), _bundle_chunks(node, config)
+    return range(least, min(most, limit(isa.Drain, "chunks")) + 1, least)
+
+
+def _bundle_chunks(node: nodes.Attention, config: Config) -> int:
+    prunes = node.query_threshold or node.key_threshold
+    return ceil_div(node.bundle[1], config.steps) if prunes else 1
+
+
 def _check_attention(graph: Graph, node: nodes.Attention, config: Config) -> Iterator[Limit]:
     channels, height, width = node.shape
     remedy = "Use a smaller input, or pool before it."
@@ -119,9 +134,8 @@ def _check_attention(graph: Graph, node: nodes.Attention, config: Config) -> Ite
     yield from _require(config, "attention_keys", 1)
     slices = ceil_div(channels // node.heads, config.channels)
     at_once = config.attention_keys or 1
-    keys = ceil_div(height * width, at_once) * at_once
-    chunks = ceil_div(graph.steps, config.steps)
-    keys *= chunks
+    chunks = min(_bundle_chunks(node, config), ceil_div(graph.steps, config.steps))
+    keys = ceil_div(height * width, at_once) * at_once * chunks
     remedy = "Use more heads, or a config with more channels or steps."
     yield from _at_most(chunks * slices, "words in a query", numbers.MAX_QUERY_WORDS, remedy)
     threshold = max(node.query_threshold, node.key_threshold)
@@ -159,7 +173,7 @@ def _check_selection(graph: Graph, node: nodes.Node, config: Config) -> Iterator
             yield Limit(f"{text} or raise max_tokens.", "max_tokens", max(tokens, 2))
         yield from _require(config, "max_tokens", tokens)
         # One group of all the tokens, and of those that stay, is in the buffer at once.
-        cells = (tokens + node.shape.width) * ceil_div(graph.steps, config.steps)
+        cells = tokens + node.shape.width
         yield from _require(
             config,
             "stream_kib",

@@ -151,8 +151,8 @@ def _cycle_limit(network: Network, plan: Plan) -> int:
     words = sum(
         layer.output.groups
         * prod(layer.grid)
-        * layer.output.chunks
-        * layer.sources[0].depth
+        * max(layer.output.chunks, layer.sources[0].chunks)
+        * layer.sources[0].planes
         * layer.blocks_per_group
         for layer in network.layers
         if isinstance(layer, Convolution)
@@ -163,7 +163,7 @@ def _cycle_limit(network: Network, plan: Plan) -> int:
 def _origin_row(origin: Origin, layer: int) -> list[int]:
     if (view := origin.spikes) is None:
         return [layer] + [0] * (len(ORIGIN_FIELDS) - 1)
-    axes = [number for axis in view.tile[1:] for number in (axis.start, len(axis))]
+    axes = [number for axis in view.tile[1:5] for number in (axis.start, len(axis))]
     return [layer, view.tile.sample, *axes, *view[2:]]
 
 
@@ -181,7 +181,8 @@ def _describe(layer: Layer, graph: Graph, plan: Plan, activity: Activity) -> Lay
         kind=type(layer).__name__.lower(),
         spikes=layer.fired.name if layer.fired else None,
         homes={role: plan.homes[tensor].value for role, tensor in outputs.items() if tensor},
-        tile=list(tiling.extent) if tiling else None,
+        tile=list(tiling.extent[:3]) if tiling else None,
+        span=chunks if tiling and (chunks := tiling.extent.chunks) < layer.output.chunks else None,
         dense_adds=adds,
         **activity._asdict(),
         threshold=layer.threshold / quarters if isinstance(layer, Convolution) else None,

@@ -48,6 +48,8 @@ def _layer(layer: LayerInfo) -> str:
     facts = [layer.kind, *(f"{role}: {home}" for role, home in sorted(layer.homes.items()))]
     if layer.tile:
         facts.append("tiles of {} groups x {} x {}".format(*layer.tile))
+    if layer.span:
+        facts.append(f"{layer.span} chunks at a time")
     if layer.density is not None:
         facts.append(f"input {layer.density:.0%} dense, threshold {layer.threshold}")
     return f"{layer.name!r:<44}{', '.join(facts)}"
@@ -73,12 +75,14 @@ def _compute(instruction: isa.Compute) -> str:
     words += [f"{name}={count}" for name, count in counts if count > 1]
     labels = {"ecp_threshold": "ecp={}", "classes": "classes={}", "keep": "keep={}", "rest": "rest"}
     words += [labels[k].format(v) for k, v in vars(instruction).items() if k in labels and v]
-    flags = ("paired", "byte_planes", "maximum", "signed", "resume", "suspend")
+    flags = ("paired", "byte_planes", "maximum", "signed", "resume", "suspend", "one_step")
     words += [flag for flag in flags if getattr(drain, flag)]
     if drain.pool.enable:
         words.append(f"{'spike_' * drain.pool.of_spikes}pool={2 + drain.pool.overlap}")
     if drain.fold != Fold.NONE:
         words.append(f"fold={drain.fold.name.lower()}")
+    if drain.neurons.continued:
+        words.append("continued")
     if drain.neurons.one_bit:
         words.append(f"bit={drain.neurons.bit}")
     ends = [("+ stream", drain.residual), ("-> stream", drain.stream), ("-> spikes", drain.spikes)]

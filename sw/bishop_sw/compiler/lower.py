@@ -28,6 +28,7 @@ from bishop_sw.compiler.layers import (
     Scoring,
     Window,
 )
+from bishop_sw.compiler.limits import attention_spans
 from bishop_sw.compiler.slicing import can_pool
 from bishop_sw.compiler.tensors import Tensor, ceil_div
 from bishop_sw.graph import nodes
@@ -98,7 +99,7 @@ class _Lowering:
             case nodes.Neuron():
                 stream = self.as_stream(source)
                 host = self.maker(stream)
-                host = self.pool(node, stream) if host.spikes else host
+                host = host if self.can_fire(host, node) else self.pool(node, stream)
                 self.fire(node, host, node.threshold, node.decay, node.reset, node.subtractive)
             case nodes.Attention():
                 self.streams[node.name] = self.lower_attention(node).output
@@ -108,6 +109,25 @@ class _Lowering:
                 self.streams[node.name] = self.lower_uncertainty(node).output
             case nodes.Gather():
                 self.streams[node.name] = self.lower_gather(node).output
+
+    def can_fire(self, host: Layer, node: nodes.Neuron) -> bool:
+        """Layers that take all tokens at once cannot keep membranes across a cut in time."""
+        if host.spikes or not (node.decay or node.reset):
+            return not host.spikes
+        source, output = host.sources[0], host.output
+        cells, kept = (each.chunks * each.height * each.width for each in (source, output))
+        if isinstance(host, Attending):
+            spikes = 4 * cells * host.slices
+            stream = cells * host.slices * bool(host.residual or not self.read_once(output))
+        elif isinstance(host, Gathering):
+            spikes, stream = kept, cells + kept
+        else:
+            return True
+        return (
+            output.chunks < host.spans.stop
+            and spikes <= layouts.capacity(self.config, Buffer.SPIKES)
+            and stream <= layouts.capacity(self.config, Buffer.STREAM)
+        )
 
     def lower_conv(self, node: nodes.Conv) -> Layer:
         window = Window((node.weight.shape[2], node.weight.shape[3]), node.stride, node.padding)
@@ -181,6 +201,7 @@ class _Lowering:
             query_threshold=node.query_threshold,
             key_threshold=node.key_threshold,
             bundle=node.bundle,
+            spans=attention_spans(node, self.config),
             stream=stream,
         )
         self.layers.append(layer)
@@ -336,7 +357,7 @@ class _Lowering:
             digits, bits = _two_bytes(weight), numbers.WEIGHT_BITS
         blocks, depthwise = _weight_blocks(digits, groups, source, stream, config.channels)
         pairs = bits == numbers.NIBBLE_BITS and not depthwise and stream.groups > 1
-        pairs &= config.partial_words >= 2 * config.tokens * config.beats * stream.chunks
+        pairs &= config.partial_words >= 2 * config.tokens * config.beats
         layer = Convolution(
             name=node.name,
             sources=(source,),

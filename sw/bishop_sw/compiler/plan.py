@@ -22,6 +22,8 @@ from bishop_sw.compiler.tiling import Context, Home, Tiling, best_tiling, rides
 TENSOR_BUFFERS = (Buffer.SPIKES, Buffer.STREAM)
 Homes = Mapping[Tensor, Home]
 SWEEPS = 2
+FEW_CHUNKS = 8
+"""So short a time is cut only if it must be, which spares the search."""
 CLEARLY_QUICKER = 0.95
 """The cost model is too rough to tell smaller gains from losses."""
 
@@ -54,9 +56,13 @@ class Plan:
 
 def make_plan(network: Network, config: Config, batch: int) -> Plan:
     """Samples go together, and share a read of the weights, only where that clearly pays."""
-    best = _best_plan(_Planner(network, config, batch, together=1))
+    cuts_time = max(layer.output.chunks for layer in network.layers) > FEW_CHUNKS
+    planner = _Planner(network, config, batch, 1, cuts_time)
+    if not cuts_time and isinstance(planner.in_memory(), Layer):
+        planner = _Planner(network, config, batch, 1, cuts_time := True)
+    best = _best_plan(planner)
     for together in sorted({2, batch} if batch % 2 == 0 else {batch} - {1}):
-        trial = _best_plan(_Planner(network, config, batch, together))
+        trial = _best_plan(_Planner(network, config, batch, together, cuts_time))
         if trial.cycles < CLEARLY_QUICKER * best.cycles:
             best = trial
     return best
@@ -65,7 +71,7 @@ def make_plan(network: Network, config: Config, batch: int) -> Plan:
 def _best_plan(planner: "_Planner") -> Plan:
     network = planner.network
     tensors = [tensor for tensor in planner.context.makers if tensor not in network.outputs]
-    best = planner.plan(dict.fromkeys([*network.inputs, *planner.context.makers], Home.MEMORY))
+    best = planner.in_memory()
     if isinstance(best, Layer):
         text = f"Not even the smallest tile of layer {best.name!r} fits the buffers."
         raise LimitError.of(planner.context.config, [Limit(text)])
@@ -86,7 +92,9 @@ def _best_plan(planner: "_Planner") -> Plan:
 
 
 class _Planner:
-    def __init__(self, network: Network, config: Config, batch: int, together: int) -> None:
+    def __init__(
+        self, network: Network, config: Config, batch: int, together: int, cuts_time: bool
+    ) -> None:
         self.network, self.batch = network, batch
         layers = network.layers
         self.context = Context(
@@ -94,6 +102,7 @@ class _Planner:
             together,
             slicings={layer: slice_layer(layer, config) for layer in layers},
             makers={tensor: layer for layer in layers for tensor in layer.outputs},
+            cuts_time=cuts_time,
         )
         self.reads = Counter(tensor for layer in layers for tensor in layer.inputs)
         self.reader = {tensor: layer for layer in layers for tensor in layer.inputs}
@@ -147,6 +156,9 @@ class _Planner:
                 made = self.context.makers[tensor].outputs
                 homes |= {each: Home.MEMORY for each in made if homes[each] is Home.FUSED}
         return homes
+
+    def in_memory(self) -> Plan | Layer:
+        return self.plan(dict.fromkeys([*self.network.inputs, *self.context.makers], Home.MEMORY))
 
     def plan(self, homes: Mapping[Tensor, Home]) -> Plan | Layer:
         """The plan for these homes, or the layer at which it fails."""

@@ -38,7 +38,7 @@ _POSITIVE = Annotated[int, msgspec.Meta(ge=1)]
 
 ORIGIN_FIELDS = (
     *("layer", "sample", "first_group", "groups", "first_row", "rows", "first_column", "columns"),
-    *("start", "group_stride", "chunk_stride", "row_stride"),
+    *("first_chunk", "chunks", "start", "group_stride", "chunk_stride", "row_stride"),
 )
 """The columns of `Program.origins`. All but `layer` describe the tile of spikes that is written;
 `groups` is 0 where there is none."""
@@ -56,6 +56,8 @@ class LayerInfo:
     """For its `stream` and its `spikes`: memory, chip or fused."""
     tile: list[int] | None
     """Groups, rows and columns; none if the layer is fused into another."""
+    span: int | None = None
+    """The chunks of time in a tile, if it does not have all."""
     dense_adds: int
     """Adds for one sample, if every input were a spike."""
     density: float | None

@@ -66,15 +66,13 @@ class Scheduler:
             key: [(start, None) for start in starts] for key, starts in tiling.addresses.items()
         }
         whole = root.output.whole()
-        slabs, rows, columns = (
-            pieces(axis, size) for axis, size in zip(whole[1:], tiling.extent, strict=True)
-        )
-        patches = list(product(self._samples, rows, columns))
-        order: Iterable[tuple[range, tuple[int, range, range]]] = product(slabs, patches)
+        slabs, rows, columns, spans = map(pieces, whole[1:5], tiling.extent)
+        patches = list(product(self._samples, rows, columns, spans))
+        order: Iterable[tuple[range, tuple[int, range, range, range]]] = product(slabs, patches)
         if not tiling.weights_outer:
             order = ((slab, patch) for patch, slab in product(patches, slabs))
-        for slab, (sample, *area) in order:
-            for view in self._compute(root, Tile(sample, slab, *area)):
+        for slab, (sample, down, across, chunks) in order:
+            for view in self._compute(root, Tile(sample, slab, down, across, chunks)):
                 if self._plan.homes[view.tensor] is Home.MEMORY:
                     self._store(view)
 
@@ -102,30 +100,28 @@ class Scheduler:
             results = self._compute(self._plan.context.makers[tensor], tile, view)
             self._riders |= {each.tensor: each for each in results if each is not view}
         else:
-            self.queues.add(
-                Engine.LOAD,
-                self._move(view),
-                writes=_accesses(view),
-                after_stores=int(self._store_numbers(view).max()),
-            )
+            stores = int(self._store_numbers(view).max())
+            for move in self._moves(view):
+                self.queues.add(Engine.LOAD, move, writes=_accesses(view), after_stores=stores)
         return view
 
     def _earlier_cells(self, tensor: Tensor) -> int:
         """Of the samples that are through. Only inputs and outputs keep a place for them."""
         return 0 if tensor in self._plan.lasting else self._samples.start * tensor.cells
 
-    def _move(self, view: View) -> isa.Move:
+    def _moves(self, view: View) -> Iterator[isa.Move]:
         config, tensor = self._config, view.tensor
         gone = self._earlier_cells(tensor) * tensor.cell_bytes(config)
         return instructions.move_tile(config, view, self._addresses[tensor] - gone)
 
     def _store(self, view: View) -> None:
-        number = self.queues.add(Engine.STORE, self._move(view), reads=_accesses(view))
+        for move in self._moves(view):
+            number = self.queues.add(Engine.STORE, move, reads=_accesses(view))
         self._store_numbers(view)[...] = number
 
     def _store_numbers(self, view: View) -> np.ndarray:
         """For each group and row of the tile, the store that last wrote it to memory."""
-        tensor, (sample, groups, rows, _) = view.tensor, view.tile
+        tensor, (sample, groups, rows, *_) = view.tensor, view.tile
         if tensor not in self._stores:
             shape = (self._plan.batch, tensor.groups, tensor.height)
             self._stores[tensor] = np.zeros(shape, int)
@@ -182,18 +178,24 @@ class Scheduler:
         scores = layer.sources[1]
         if self._ranked != (ranking := (scores, tile.sample, layer.keep)):
             slot = 0 if scores_share_slot(layer, self._plan.homes) else 1
-            view = self._fetch(layer, 1, scores.whole(tile.sample), slot)
+            view = self._fetch(layer, 1, scores.whole(tile.sample)._replace(chunks=range(1)), slot)
             rank = instructions.rank(view, layer.keep)
             self._issue(layer, rank, _accesses(view), Ends(tile, 0, None, None, None))
             self._ranked = ranking
 
     def _sweep(self, layer: Layer, source: View | None, ends: Ends, reads: list[Access]) -> None:
-        parts = self._plan.context.slicings[layer].parts
+        slicing, chunks = self._plan.context.slicings[layer], layer.source_chunks(ends.tile.chunks)
+        parts, spans = slicing.parts, pieces(chunks, slicing.span or len(chunks))
         # The total is shifted up between planes, so a window in parts goes one plane at a time.
         planes = range(layer.planes)
-        passes = list(product(pieces(planes, len(planes) if len(parts) == 1 else 1), parts))
-        for index, (some_planes, part) in enumerate(passes):
-            view = source or self._fetch(layer, 0, layer.source_tile(ends.tile, part))
+        passes = list(product(pieces(planes, 1 if slicing.split else len(planes)), parts, spans))
+        for index, (some_planes, part, span) in enumerate(passes):
+            if source:
+                view = source.part(source.tile._replace(chunks=span))
+            else:
+                plane = some_planes.start % layer.sources[0].planes
+                share = layer.source_tile(ends.tile, part)._replace(chunks=span, plane=plane)
+                view = self._fetch(layer, 0, share)
             block = 0
             all_reads = reads + _accesses(view)
             if isinstance(layer, Convolution):
@@ -206,7 +208,7 @@ class Scheduler:
             drain = replace(
                 sweep.drain,
                 resume=index > 0,
-                new_plane=index > 0 and part is parts[0],
+                new_plane=index > 0 and part is parts[0] and span is spans[0],
                 suspend=index < len(passes) - 1,
             )
             sweep = replace(sweep, drain=drain)

@@ -1,6 +1,6 @@
 """How a layer is cut into instructions whose weights, scales and windows fit the buffers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product, starmap
 from math import prod
 
@@ -9,7 +9,7 @@ from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer
 from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Part, Scoring
-from bishop_sw.compiler.tensors import even_pieces
+from bishop_sw.compiler.tensors import ceil_div, even_pieces
 
 LONG_LOAD_WORDS = 2048
 """A longer load of weights saves little more, and leaves less of the buffer to load ahead into."""
@@ -20,9 +20,15 @@ class Slicing:
     groups: int
     """Most output groups in an instruction."""
     parts: list[Part]
-    """With more than one, the spike generator keeps partial sums between instructions."""
+    span: int = 0
+    """Of a sum over time that one instruction cannot take, the most chunks in each."""
     piecewise: bool = False
-    """Even one window is too big for its buffer, so each part fetches its own share."""
+    """Even one window is too big for its buffer, so each instruction fetches its own share."""
+
+    @property
+    def split(self) -> bool:
+        """Whether the spike generator keeps partial sums between instructions."""
+        return len(self.parts) > 1 or self.span > 0 or self.piecewise
 
 
 def slice_layer(layer: Layer, config: Config) -> Slicing:
@@ -43,9 +49,11 @@ def slice_layer(layer: Layer, config: Config) -> Slicing:
         taps = min(config.weight_blocks // 2 // layer.digits, limit(isa.Scan, "words"))
 
     source, (rows, columns), tokens = layer.sources[0], layer.window.kernel, layer.tokens(config)
-    room = layouts.capacity(config, source.buffer) // 2 // source.depth
+    room = layouts.capacity(config, source.buffer) // 2
+    summed = len(layer.source_chunks(range(1)))
     side = limit(isa.Scan, "kernel_rows")
-    piecewise = words * rows * (columns + tokens - 1) > room or max(rows, columns) > side
+    cells = words * rows * (columns + tokens - 1) * source.planes * summed
+    piecewise = cells > room or max(rows, columns) > side
     if piecewise:
         taps = max(min(taps, room // tokens), 1)
 
@@ -55,7 +63,14 @@ def slice_layer(layer: Layer, config: Config) -> Slicing:
         shares.insert(0, even_pieces(range(size), max(min(taps, most), 1)))
         taps = taps // size if len(shares[0]) == 1 else 1
     parts = list(starmap(Part, product(*shares)))
-    return Slicing(groups if len(parts) == 1 else layer.twins, parts, piecewise and len(parts) > 1)
+
+    taps, windows = prod(map(len, parts[0])), limit(isa.Scan, "planes")
+    span = min(windows, limit(isa.Drain, "parts") // ceil_div(taps, config.pass_words))
+    if piecewise:
+        span = max(min(span, room // (taps * tokens)), 1)
+    at_once = summed <= min(span, windows // layer.planes)
+    slicing = Slicing(groups, parts, 0 if at_once else span, piecewise)
+    return replace(slicing, groups=layer.twins) if slicing.split else slicing
 
 
 def _blocks_at_once(layer: Convolution, config: Config) -> int:
@@ -78,5 +93,5 @@ def can_pool(layer: Convolution, kernel: int, config: Config) -> bool:
         slots <= min(config.pool_slots, config.pool_words)
         and cells <= config.spike_words // 4
         and not slicing.piecewise
-        and (len(slicing.parts) == 1 or partials <= config.partial_words)
+        and (not slicing.split or partials <= config.partial_words)
     )

@@ -10,12 +10,15 @@ from bishop_sw.graph.nodes import Integers
 
 
 class Tile(NamedTuple):
-    """Some channel groups of a rectangle of one sample, with all their planes and chunks."""
+    """Some channel groups of a rectangle of one sample, over some chunks of time."""
 
     sample: int
     groups: range
     rows: range
     columns: range
+    chunks: range
+    plane: int | None = None
+    """That one alone, rather than all."""
 
     @property
     def positions(self) -> int:
@@ -52,7 +55,10 @@ class Tensor:
         return layouts.word_bytes(config, self.buffer) * layouts.cell_words(config, self.buffer)
 
     def whole(self, sample: int = 0) -> Tile:
-        return Tile(sample, range(self.groups), range(self.height), range(self.width))
+        return Tile(sample, *map(range, (self.groups, self.height, self.width, self.chunks)))
+
+    def planes_in(self, tile: Tile) -> int:
+        return self.planes if tile.plane is None else 1
 
 
 class View(NamedTuple):
@@ -69,7 +75,8 @@ class View(NamedTuple):
     def packed(tensor: Tensor, tile: Tile, start: int) -> "View":
         """A tile with no gaps."""
         area = len(tile.rows) * len(tile.columns)
-        return View(tensor, tile, start, area * tensor.depth, area, len(tile.columns))
+        depth = tensor.planes_in(tile) * len(tile.chunks)
+        return View(tensor, tile, start, area * depth, area, len(tile.columns))
 
     @staticmethod
     def within(tensor: Tensor, tile: Tile, start: int) -> "View":
@@ -79,20 +86,32 @@ class View(NamedTuple):
 
     @property
     def plane_stride(self) -> int:
-        return self.chunk_stride * self.tensor.chunks
+        return self.group_stride // self.tensor.planes if self.tile.plane is None else 0
+
+    @property
+    def axes(self) -> list[tuple[int, int]]:
+        """The count and the stride of each, outermost first."""
+        tile = self.tile
+        return [
+            (len(tile.groups), self.group_stride),
+            (self.tensor.planes_in(tile), self.plane_stride),
+            (len(tile.chunks), self.chunk_stride),
+            (len(tile.rows), self.row_stride),
+            (len(tile.columns), 1),
+        ]
 
     @property
     def span(self) -> slice:
         """From the first cell to the last."""
-        tile = self.tile
-        maps = len(tile.groups) * self.tensor.depth
-        last_row = (maps - 1) * self.chunk_stride + (len(tile.rows) - 1) * self.row_stride
-        return slice(self.start, self.start + last_row + len(tile.columns))
+        last = self.start + sum((count - 1) * stride for count, stride in self.axes)
+        return slice(self.start, last + 1)
 
     def part(self, tile: Tile) -> "View":
         start = (
             self.start
             + (tile.groups.start - self.tile.groups.start) * self.group_stride
+            + (tile.plane or 0) * self.plane_stride
+            + (tile.chunks.start - self.tile.chunks.start) * self.chunk_stride
             + (tile.rows.start - self.tile.rows.start) * self.row_stride
             + (tile.columns.start - self.tile.columns.start)
         )

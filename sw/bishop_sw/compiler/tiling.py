@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 from bishop_hw import isa, latencies, layouts
@@ -37,6 +38,7 @@ class Extent(NamedTuple):
     groups: int
     rows: int
     columns: int
+    chunks: int
 
 
 Operand = tuple[Layer, int]
@@ -74,6 +76,8 @@ class Context:
     """The samples that go through each nest together."""
     slicings: Mapping[Layer, Slicing]
     makers: Mapping[Tensor, Layer]
+    cuts_time: bool
+    """Whether a tile may have only some of the chunks."""
 
 
 Gaps = Mapping[Buffer, tuple[range, ...]]
@@ -130,21 +134,37 @@ def _sizes(total: int, unit: int = 1) -> list[int]:
 
 def _candidates(context: Context, root: Layer) -> Iterator[tuple[Extent, bool]]:
     output = root.output
+    whole = [output.chunks] if output.chunks < root.spans.stop else []
+    cuts = [n for n in _sizes(output.chunks, root.spans.step)[1:] if n in root.spans]
+    cuts *= context.cuts_time
     if isinstance(root, Attending):
-        yield Extent(root.slices, output.height, output.width), True
-        return
-    if isinstance(root, Gathering):
-        yield from ((Extent(groups, 1, output.width), False) for groups in _sizes(output.groups))
-        return
+        yield from (
+            (Extent(root.slices, output.height, output.width, n), True) for n in whole + cuts
+        )
+    elif isinstance(root, Gathering):
+        for groups, chunks in product(_sizes(output.groups), whole + cuts):
+            yield Extent(groups, 1, output.width, chunks), False
+    elif root.remembers:
+        yield from _windowed(context, root, whole)
+        # The neurons hold the membranes of one tile of the cores, so that goes through all time.
+        groups, tokens = min(root.twins, output.groups), root.tokens(context.config)
+        yield from ((Extent(groups, 1, min(tokens, output.width), n), True) for n in cuts)
+    else:
+        yield from _windowed(context, root, whole + cuts[:-1:4] + cuts[-1:])
+
+
+def _windowed(context: Context, root: Layer, spans: list[int]) -> Iterator[tuple[Extent, bool]]:
+    output = root.output
     heights, widths = _sizes(output.height), _sizes(output.width, root.tokens(context.config))
     # Narrow tiles shorten bursts, so they are worth a look only if they are not tall.
     shapes = [(h, w) for h, w in product(heights, widths) if w == output.width or h <= w <= 4 * h]
     shapes += [(1, width) for width in widths[1:] if width > 4]
-    for groups, (rows, columns) in product(_sizes(output.groups, root.twins), shapes):
-        yield Extent(groups, rows, columns), True
-        one_tile = (context.batch, rows, columns) == (1, output.height, output.width)
+    for chunks, groups, shape in product(spans, _sizes(output.groups, root.twins), shapes):
+        extent = Extent(groups, *shape, chunks)
+        yield extent, True
+        one_tile = context.batch == 1 and extent[1:] == (output.height, output.width, output.chunks)
         if groups < output.groups and not one_tile:
-            yield Extent(groups, rows, columns), False
+            yield extent, False
 
 
 def _allocate(
@@ -179,20 +199,22 @@ class _Cost:
         self.weights_outer = weights_outer
         self.slabs = ceil_div(output.groups, extent.groups)
         rows, columns = ceil_div(output.height, extent.rows), ceil_div(output.width, extent.columns)
-        self.tiles = context.batch * rows * columns
-        self.possible = True
+        spans = ceil_div(output.chunks, extent.chunks)
+        self.tiles = context.batch * rows * columns * spans
+        self.root, self.possible = root, True
+        self.carries = root.remembers and spans > 1
         self.slots: dict[Operand, Slot] = {}
         self.compute = self.traffic = self.exposed = 0.0
         self.weights: list[tuple[Convolution, int, int, bool]] = []
 
         # The last tile along an axis may be short.
-        self.fullness = output.cells / output.depth / (self.slabs * rows * columns)
-        self.fullness /= extent.groups * extent.rows * extent.columns
+        self.fullness = output.cells / output.planes / (self.slabs * rows * columns * spans)
+        self.fullness /= prod(extent)
         runs = self.slabs * self.tiles
         self.add_layer(root, extent, runs, slides=True)
         for operand, tensor in enumerate(root.outputs, start=len(root.inputs)):
             if homes[tensor] is Home.MEMORY:
-                self.add_transfer(tensor, extent, runs)
+                self.add_transfer(tensor, extent, tensor.planes, runs)
                 self.add_result(root, operand, extent, min(runs, 2))
         self.weight_traffic = self.weigh()
         self.traffic += self.weight_traffic
@@ -215,13 +237,23 @@ class _Cost:
     def add_layer(self, layer: Layer, extent: Extent, runs: int, slides: bool) -> None:
         """`slides` says whether the layer's tile changes with the root's slab."""
         config, slicing = self.config, self.context.slicings[layer]
-        swept = Extent(extent.groups, *layer.swept_size(extent.rows, extent.columns))
-        tiles = swept.rows * ceil_div(swept.columns, layer.tokens(config)) * layer.output.chunks
-        parts, beats = len(slicing.parts), layer.twins * config.beats
-        if parts > 1 and tiles * config.tokens * beats > config.partial_words:
+        swept = Extent(extent.groups, *layer.swept_size(extent.rows, extent.columns), extent.chunks)
+        tiles = swept.rows * ceil_div(swept.columns, layer.tokens(config)) * extent.chunks
+        is_cut, chunks = (
+            extent.chunks < layer.output.chunks,
+            layer.source_chunks(range(extent.chunks)),
+        )
+        # A fused layer would lose its own membranes between spans of time, or spoil the root's.
+        if layer is not self.root and (self.carries or (is_cut and layer.remembers)):
+            self.possible = False
+        self.possible &= extent.chunks < layer.spans.stop
+        parts = len(slicing.parts) * ceil_div(len(chunks), slicing.span or len(chunks))
+        beats = layer.twins * config.beats
+        if slicing.split and tiles * config.tokens * beats > config.partial_words:
             self.possible = False
         if isinstance(layer, Convolution) and layer.pool:
-            self.possible &= extent.columns * layer.output.chunks * beats <= config.pool_words
+            self.possible &= not (is_cut and layer.remembers)
+            self.possible &= extent.columns * extent.chunks * beats <= config.pool_words
             self.possible &= _cells(layer.output, swept) <= 1 << isa.ADDRESS_BITS
         instructions = runs * ceil_div(extent.groups, slicing.groups) * parts * layer.output.planes
         tiles *= ceil_div(extent.groups, layer.twins)
@@ -237,8 +269,10 @@ class _Cost:
         if isinstance(layer, Gathering):
             tokens, scores = layer.sources
             grid = (tokens.height, tokens.width)
-            self.add_input(layer, 0, tokens, Extent(extent.groups, *grid), runs, slides)
-            self.add_input(layer, 1, scores, Extent(1, *grid), self.tiles, slides=False)
+            self.add_input(
+                layer, 0, tokens, Extent(extent.groups, *grid, extent.chunks), runs, slides
+            )
+            self.add_input(layer, 1, scores, Extent(1, *grid, 1), self.tiles, slides=False)
             if scores_share_slot(layer, self.homes):
                 del self.slots[layer, 1]
             return
@@ -251,13 +285,14 @@ class _Cost:
             words,
             min((swept.rows - 1) * window.stride[0] + rows, source.height),
             min((swept.columns - 1) * window.stride[1] + columns, source.width),
+            min(len(chunks), slicing.span) if slicing.piecewise and slicing.span else len(chunks),
         )
-        if max(*swept[1:], *reach[1:]) > limit(isa.Scan, "rows"):
+        if max(swept.rows, swept.columns, reach.rows, reach.columns) > limit(isa.Scan, "rows"):
             self.possible = False
         reused = not layer.slides and (self.tiles == 1 or not self.weights_outer)
         source_runs = self.tiles if reused else runs
         if slicing.piecewise:
-            source_runs = instructions * source.planes
+            source_runs = instructions * layer.planes
         for operand, tensor in enumerate(layer.sources):
             self.add_input(layer, operand, tensor, reach, source_runs, slides and layer.slides)
 
@@ -265,8 +300,10 @@ class _Cost:
         self, layer: Layer, operand: int, tensor: Tensor, extent: Extent, runs: int, slides: bool
     ) -> None:
         if self.homes[tensor] is Home.MEMORY:
-            self.add_slot(layer, operand, extent, min(runs, 2))
-            self.add_transfer(tensor, extent, runs)
+            by_plane = self.context.slicings[layer].piecewise and operand == 0
+            planes = 1 if by_plane else tensor.planes
+            self.slots[layer, operand] = Slot(tensor.buffer, prod(extent) * planes, min(runs, 2))
+            self.add_transfer(tensor, extent, planes, runs)
         elif self.homes[tensor] is Home.FUSED and not rides(tensor, self.context, self.homes):
             maker = self.context.makers[tensor]
             self.add_slot(layer, operand, extent, 1)
@@ -284,9 +321,9 @@ class _Cost:
         tensor = (*layer.inputs, *layer.outputs)[operand]
         self.slots[layer, operand] = Slot(tensor.buffer, _cells(tensor, extent), copies)
 
-    def add_transfer(self, tensor: Tensor, extent: Extent, runs: int) -> None:
-        cells = _cells(tensor, extent)
-        bursts = extent.groups * tensor.depth
+    def add_transfer(self, tensor: Tensor, extent: Extent, planes: int, runs: int) -> None:
+        cells = prod(extent) * planes
+        bursts = extent.groups * planes * extent.chunks
         if extent.columns < tensor.width:
             bursts *= extent.rows
         cycles = (
@@ -307,7 +344,7 @@ class _Cost:
         for layer, groups, runs, slides in self.weights:
             slicing = self.context.slicings[layer]
             loads = (self.slabs if slides else 1) if stay else runs
-            if len(slicing.parts) > 1 and not stay:
+            if slicing.split and not stay:
                 loads *= layer.sources[0].planes
             block_bytes = config.channels * layouts.word_bytes(config, Buffer.WEIGHTS)
             size = groups * layer.blocks_per_group * block_bytes * layer.weight_bits // 8
@@ -327,4 +364,4 @@ class _Cost:
 
 
 def _cells(tensor: Tensor, extent: Extent) -> int:
-    return extent.groups * extent.rows * extent.columns * tensor.depth
+    return prod(extent) * tensor.planes

@@ -20,6 +20,7 @@ from bishop_hw.gateware.lib.logic import (
     masked,
     registered,
     saturated,
+    tree_depth,
     wire,
 )
 from bishop_hw.gateware.lib.ram import (
@@ -120,7 +121,9 @@ class SpikeGenerator(wiring.Component):
         def beat_at(cycle: int) -> Any:
             return slot.at(cycle)[: len(walk.beat)]
 
-        values = self._scale(m, walk, self._merge(m, walk), whole, scaling)
+        others = Cat(drain.last_steps[: tree_depth(config.steps)] != n for n in range(config.steps))
+        muted = registered(m, masked(drain.one_step, others), "muted")
+        values = self._scale(m, walk, self._merge(m, walk, muted), muted, whole, scaling)
         values = self._pool(m, walk, walk.pools_values, values, pooling, "value_pooler")
         values = self._add_residual(m, values, value, adding)
         reading, cells = adding - latencies.BUFFER_READ - 1, -(-config.stream_words // config.beats)
@@ -137,7 +140,7 @@ class SpikeGenerator(wiring.Component):
         ]
 
         m.submodules.neurons = neurons = NeuronArray(config)
-        fresh = loops.first["chunks"] | drain.neurons.memoryless
+        fresh = loops.first["chunks"] & ~drain.neurons.continued | drain.neurons.memoryless
         m.d.comb += [
             neurons.settings.eq(drain.neurons),
             neurons.i.eq(values),
@@ -160,8 +163,10 @@ class SpikeGenerator(wiring.Component):
         m.d.comb += self.done.eq(delayed_strobe(m, ending, latencies.generator(config), "done"))
         return m
 
-    def _merge(self, m: Module, walk: DrainWalk) -> Lanes:
-        drain, loops = self.drain, walk.loops
+    def _merge(self, m: Module, walk: DrainWalk, muted: Signal) -> Lanes:
+        drain, loops, steps = self.drain, walk.loops, self._config.steps
+        unread = registered(m, masked(drain.fold == isa.Fold.SUM, muted.rotate_right(1)), "unread")
+        sums = Cat(masked(~unread[lane % steps], each) for lane, each in enumerate(self.i.p))
         m.submodules.merger = merger = Merger(self._config)
         keeps_tile = loops.ends("planes") & (drain.resume | drain.suspend)
         address = loops.sweep(loops.ends("twins"), 0, keeps_tile, len(merger.address), "partial")
@@ -169,7 +174,7 @@ class SpikeGenerator(wiring.Component):
             merger.fold.eq(drain.fold),
             merger.maximum.eq(drain.maximum),
             merger.byte_planes.eq(drain.byte_planes),
-            merger.i.eq(registered(m, self.i.p, "pass", enable=self.i.valid)),
+            merger.i.eq(registered(m, sums, "pass", enable=self.i.valid)),
         ]
         m.d.sync += [
             merger.valid.eq(fired(self.i)),
@@ -181,7 +186,9 @@ class SpikeGenerator(wiring.Component):
         ]
         return merger.o
 
-    def _scale(self, m: Module, walk: DrainWalk, sums: Lanes, valid: _Tag, cycle: int) -> Lanes:
+    def _scale(
+        self, m: Module, walk: DrainWalk, sums: Lanes, muted: Signal, valid: _Tag, cycle: int
+    ) -> Lanes:
         config, drain, fill = self._config, self.drain, self.scales
         m.submodules.scaler = scaler = Scaler(config)
         m.submodules.scales = scales = make_ram(scale_word(config), config.scale_words)
@@ -191,6 +198,7 @@ class SpikeGenerator(wiring.Component):
         address = delayed(m, Cat(walk.beat, group + walk.twin), cycle - RAM_LATENCY, "scale_word")
         scale = read_ram(m, scales, address, "scale", enable=valid.at(cycle - RAM_LATENCY))
         m.d.comb += [scaler.valid.eq(valid.at(cycle)), scaler.i.eq(sums), scaler.scales.eq(scale)]
+        m.d.comb += scaler.muted.eq(muted)
         return scaler.o
 
     def _pool(self, m: Module, walk: DrainWalk, on: Any, values: Any, cycle: int, name: str) -> Any:

@@ -12,6 +12,7 @@ from bishop_hw.encoding import layout
 from bishop_hw.gateware.lib.logic import (
     delayed,
     fits,
+    masked,
     narrowed,
     registered,
     saturated,
@@ -28,13 +29,14 @@ MULTIPLIER_PORT_BITS = 17
 class Scaler(wiring.Component):
     """`o = sat((i * multiplier >> shift) + bias)`, which is BatchNorm.
 
-    `scales` come with a `valid` beat `i`, one for each channel. The latency is `latencies.SCALER`;
-    a beat a cycle.
+    `scales` come with a `valid` beat `i`, one for each channel. The steps that are `muted` give
+    zero. The latency is `latencies.SCALER`; a beat a cycle.
     """
 
     valid: Signal
     i: Lanes
     scales: Lanes
+    muted: Signal
     o: Lanes
 
     def __init__(self, config: Config) -> None:
@@ -44,6 +46,7 @@ class Scaler(wiring.Component):
                 "valid": In(1),
                 "i": In(beat(config, config.sum_bits)),
                 "scales": In(data.ArrayLayout(layout(isa.Scale), config.neuron_channels)),
+                "muted": In(config.steps),
                 "o": Out(beat(config, numbers.STREAM_BITS)),
             }
         )
@@ -59,7 +62,8 @@ class Scaler(wiring.Component):
                 value = self.i[lane]
                 product = self._multiply(m, value, scale.multiplier, valid[:2], f"product_{lane}")
                 scaled = self._shift_and_bias(m, product, shift, bias, valid[2:], f"scaled_{lane}")
-                m.d.comb += self.o[lane].eq(scaled)
+                kept = masked(~self.muted[lane % steps], scaled)
+                m.d.comb += self.o[lane].eq(registered(m, kept, f"scaled_{lane}", enable=valid[4]))
         return m
 
     @staticmethod
@@ -77,7 +81,7 @@ class Scaler(wiring.Component):
     def _shift_and_bias(
         m: Module, product: Any, shift: Any, bias: Any, valid: list[Any], name: str
     ) -> Any:
-        """Three cycles. A shifted product wider than this saturates, whatever the bias is."""
+        """Two cycles. A shifted product wider than this saturates, whatever the bias is."""
         width = numbers.BIAS_BITS + 1
         wide = Signal(signed(max(len(product), numbers.SHIFTS[-1] + width)), name=f"{name}_wide")
         m.d.comb += wide.eq(product)
@@ -86,10 +90,9 @@ class Scaler(wiring.Component):
         shifted = registered(m, select(shift, windows), f"{name}_shifted", enable=valid[0])
         huge, sign = delayed(m, Cat(select(shift, too_wide), wide[-1]), 2, f"{name}_huge")
         biased = registered(m, shifted + bias, f"{name}_biased", enable=valid[1])
-        result = saturated(
+        return saturated(
             biased,
             numbers.STREAM_BITS,
             overflow=huge | ~fits(biased, numbers.STREAM_BITS),
             negative=wire(m, Mux(huge, sign, biased[-1]), f"{name}_negative"),
         )
-        return registered(m, result, name, enable=valid[2])
