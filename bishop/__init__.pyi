@@ -10,6 +10,7 @@ from bishop.api.hardware import generate as generate
 from bishop.api.hardware import synthesize as synthesize
 from bishop.api.inference import evaluate as evaluate
 from bishop.api.inference import run as run
+from bishop.api.models import export_nir as export_nir
 from bishop.api.models import load_model as load_model
 from bishop.api.models import save_model as save_model
 from bishop.api.models import train as train

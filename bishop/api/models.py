@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from torch import nn
 
 from bishop import calibration
-from bishop.api.outputs import AnyPath, guarded
+from bishop.api.outputs import AnyPath, as_path, guarded
 from bishop_hw.errors import InputError
 from bishop_hw.file_kinds import Kind
 from bishop_sw import models, tracing, training
 from bishop_sw.checkpoints import SETTINGS, import_checkpoint
+from bishop_sw.checkpoints.nir import write_nir
 from bishop_sw.data import Preprocessing
 from bishop_sw.models import Model
 from bishop_sw.models.inputs import require_unit_scale
@@ -44,17 +45,35 @@ def save_model(
     """
     model = as_model(model, preprocessing)
     if model.spec is None and not isinstance(model.network, TracedNetwork):
-        if example is not None:
-            model, example = calibration.ranged(model, example)
-        model = tracing.without_code(model, _examples(model.preprocessing, example))
+        model = tracing.without_code(*_with_examples(model, example))
     models.save_model(model, Path(path))
 
 
-def _examples(rule: Preprocessing, data: Any) -> NDArray[np.uint8]:
+@guarded(path=Kind.NIR)
+def export_nir(
+    model: AnyModel,
+    path: AnyPath,
+    *,
+    step_seconds: float = 1e-4,
+    preprocessing: Preprocessing | None = None,
+    example: Any = None,
+) -> None:
+    """Write a NIR graph, for steps of `step_seconds`. The other arguments are `save_model`'s."""
+    model = as_model(model, preprocessing)
+    if model.pafs:
+        raise InputError("NIR cannot express a PAFS head. Give the model from before robustify.")
+    model, samples = _with_examples(model, example)
+    graph = tracing.capture(model, samples, raw=False)
+    write_nir(graph, model.preprocessing, as_path(path), step_seconds)
+
+
+def _with_examples(model: Model, data: Any) -> tuple[Model, NDArray[np.uint8]]:
     if data is not None:
-        return calibration.samples(data, rule, count=2)
-    most = 2 if rule.kind == "events" else 255
-    return np.random.default_rng(0).integers(0, most, (2, *rule.shape), np.uint8, endpoint=True)
+        model, data = calibration.ranged(model, data)
+        return model, calibration.samples(data, model.preprocessing, count=2)
+    rule = model.preprocessing
+    levels = 3 if rule.kind == "events" else 256
+    return model, np.random.default_rng(0).integers(0, levels, (2, *rule.shape), np.uint8)
 
 
 def as_model(model: AnyModel, preprocessing: Preprocessing | None = None) -> Model:

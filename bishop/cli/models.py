@@ -1,4 +1,4 @@
-"""import, train, workload and eval."""
+"""import, export-nir, train, workload and eval."""
 
 import logging
 import sys
@@ -28,6 +28,11 @@ def register(commands: options.Commands) -> None:
     _add_train(options.add_command(commands, "train", train))
     _add_workload(options.add_command(commands, "workload", workload))
 
+    parser = options.add_command(commands, "export-nir", export_nir)
+    parser.add_argument("model", type=options.path, metavar="MODEL")
+    options.add_output(parser, "FILE.nir", "the NIR file to write")
+    parser.add_argument("--step-seconds", type=float, metavar="X", help="(default: 0.0001)")
+
     parser = options.add_command(commands, "eval", evaluate)
     parser.add_argument("subject", type=options.path, metavar="MODEL_OR_PROGRAM")
     options.add_data(parser, "--data", "labelled samples", split="test", limit="all")
@@ -40,7 +45,7 @@ def _add_import(parser: ArgumentParser) -> None:
         "checkpoint",
         type=options.path,
         metavar="CKPT",
-        help="from torch.save, or safetensors, whole or in shards",
+        help="from torch.save; safetensors, whole or in shards; or a NIR graph",
     )
     options.add_output(parser, "MODEL", "the model file to write")
     add("--arch", help=f"{_ARCH} (default: told by the keys)")
@@ -58,6 +63,17 @@ def _add_import(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("what the tensors cannot tell (default: the authors' values)")
     _add_network(group)
     _add_inputs(group)
+
+    add = parser.add_argument_group("for NIR, which also needs --time-steps").add_argument
+    add(
+        "--exporter",
+        type=str.lower,
+        metavar="LIBRARY",
+        help="whose neurons to follow: snntorch, spikingjelly, norse, sinabs or rockpool "
+        "(default: nir, the format's own equations)",
+    )
+    add("--step-seconds", type=float, metavar="X", help="a step's length (default: the exporter's)")
+    add("--reset", choices=("hard", "subtract"), help="of the neurons (default: the exporter's)")
 
 
 def _add_train(parser: ArgumentParser) -> None:
@@ -155,12 +171,13 @@ def _add_inputs(group: options.Options) -> None:
 
 
 def import_(args: Namespace, out: Output) -> None:
-    """Read a checkpoint, and write a model file."""
+    """Read a checkpoint or a NIR graph, and write a model file."""
     from bishop_sw.checkpoints import SETTINGS, import_checkpoint
+    from bishop_sw.checkpoints.nir import NIR_SETTINGS
 
     logging.getLogger("bishop_sw").setLevel(logging.WARNING)  # assumptions get a table here
     chosen = options.given(
-        args, ("arch", "by_position", "strict", "ema", "entry", "check", *SETTINGS)
+        args, ("arch", "by_position", "strict", "ema", "entry", "check", *SETTINGS, *NIR_SETTINGS)
     )
     imported = import_checkpoint(args.checkpoint, **chosen)
     _save(imported.model, args.output, out)
@@ -178,6 +195,13 @@ def import_(args: Namespace, out: Output) -> None:
         out.say(f"Checked: the logits of {check.samples} sample(s) are off by {check.error:.2%}.")
     for kind, names in keys.items():
         out.say(f"{kind.capitalize()} keys: {', '.join(names) or 'none'}")
+
+
+def export_nir(args: Namespace, out: Output) -> None:
+    """Write a model as a NIR graph, if NIR can express it."""
+    bishop.export_nir(args.model, args.output, **options.given(args, ("step_seconds",)))
+    out.record(nir=args.output)
+    out.say(f"Wrote {args.output}. The logits are the mean of its output over the steps.")
 
 
 def train(args: Namespace, out: Output) -> None:
@@ -247,11 +271,10 @@ def evaluate(args: Namespace, out: Output) -> None:
 
 
 def _save(model: "Model", path: Path, out: Output) -> None:
-    arch = model.spec.arch if model.spec else "traced network"
     bishop.save_model(model, path)
-    out.record(model=path, arch=arch, parameters=model.parameters)
+    out.record(model=path, arch=model.arch, parameters=model.parameters)
     out.record(spec=model.spec, preprocessing=model.preprocessing)
-    out.say(f"Wrote {path}: a {arch} of {model.parameters:,} parameters.")
+    out.say(f"Wrote {path}: a {model.arch} of {model.parameters:,} parameters.")
 
 
 def _as_typed(value: object) -> str:

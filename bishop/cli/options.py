@@ -13,7 +13,12 @@ from bishop_hw.file_kinds import Kind
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Options: TypeAlias = "argparse._ActionsContainer"
 
-_WRITTEN: dict[str, Written] = {"MODEL": Kind.MODEL, "PROGRAM": Kind.PROGRAM, "DIR": FOLDER}
+_WRITTEN: dict[str, Written] = {
+    "MODEL": Kind.MODEL,
+    "FILE.nir": Kind.NIR,
+    "PROGRAM": Kind.PROGRAM,
+    "DIR": FOLDER,
+}
 _NAMES_OR_PATHS = ("board", "config")
 UNITS = (
     "accelerator (default), axi (the IP core), dense, sparse, attention, stratifier, selector, "

@@ -32,6 +32,7 @@ class Kind(StrEnum):
     MEASUREMENT = "a program's measurement"
     PAGE = "the page of a report"
     PICTURE = "a picture"
+    NIR = "a NIR graph"
     HDF5 = "an HDF5 file"
     PDF = "a PDF file"
     OTHER = "a file of another kind"
@@ -53,6 +54,7 @@ _BEGINNINGS = {
     Kind.MEASUREMENT: rb'\{\s*"data":.*"program":\s*\{\s*"board"',
     Kind.PAGE: rb"\s*<!DOCTYPE html>.*: bishop report</title>",
     Kind.PICTURE: rb"\x89PNG\r\n",
+    Kind.NIR: rb"\x89HDF\r\n.*\0version\0+node\0",
     Kind.HDF5: rb"\x89HDF\r\n",
     Kind.PDF: rb"%PDF-",
 }

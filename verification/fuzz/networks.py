@@ -12,20 +12,33 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
+from torch import nn
 
 from bishop_hw import Config, isa
 from bishop_sw import container
 from bishop_sw.checkpoints import import_checkpoint
 from bishop_sw.checkpoints.check import Reference
+from bishop_sw.checkpoints.nir import write_nir
 from bishop_sw.checkpoints.reader import read_checkpoint
 from bishop_sw.compiler import Program, compile_graph
 from bishop_sw.compiler.listing import listing
 from bishop_sw.data import Preprocessing
 from bishop_sw.graph import golden, nodes, storage
 from bishop_sw.graph.nodes import Affine, Graph, Shape
-from bishop_sw.models import Model, build, load_model, make_spec, save_model
+from bishop_sw.models import (
+    LIF,
+    MeanSteps,
+    MergeSteps,
+    Model,
+    build,
+    load_model,
+    make_spec,
+    save_model,
+)
 from bishop_sw.models.inputs import make_preprocessing
 from bishop_sw.models.pruning import Pruning
+from bishop_sw.models.traced.network import TracedNetwork
+from bishop_sw.tracing import capture, without_code
 from bishop_sw.training.evaluation import logits_of
 from verification.fuzz.mutations import saved
 
@@ -92,7 +105,22 @@ def read_check(path: Path) -> None:
 
 def models() -> list[bytes]:
     plain = replace(model(), pruning=Pruning())
-    return [saved(partial(save_model, each)) for each in (plain, model())]
+    traced = without_code(plain, np.ones((1, *plain.preprocessing.shape), np.uint8))
+    return [saved(partial(save_model, each)) for each in (plain, model(), traced)]
+
+
+def nir_graphs() -> list[bytes]:
+    rule = Preprocessing(kind="events", channels=2, height=4, width=4, time_steps=2)
+    network = nn.Sequential(
+        *(MergeSteps(2), nn.Conv2d(2, 2, 3), LIF(2), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(2, 2), MeanSteps(2)),
+    )
+    traced = capture(Model(network, None, rule), np.ones((1, *rule.shape), np.uint8), raw=False)
+    return [saved(partial(write_nir, traced, rule, step_seconds=1e-3))]
+
+
+def read_nir(path: Path) -> None:
+    _run_model(import_checkpoint(path).model)
 
 
 def read_weights(path: Path) -> None:
@@ -104,11 +132,17 @@ def read_model(path: Path) -> None:
 
 
 def _run_model(model: Model) -> None:
-    assert model.spec is not None
-    if model.spec.time_steps * prod(model.preprocessing.shape) <= _MOST_VALUES:
+    network = model.network
+    if isinstance(network, TracedNetwork):
+        size = network.steps * max(prod(layer.shape) for layer in network.plan)
+        classes = network.classes
+    else:
+        assert model.spec is not None
+        size, classes = model.spec.time_steps * prod(model.preprocessing.shape), model.spec.classes
+    if size <= _MOST_VALUES:
         with torch.no_grad():
             logits = logits_of(model, np.ones((1, *model.preprocessing.shape), np.uint8))
-        assert logits.shape == (1, model.spec.classes)
+        assert logits.shape == (1, classes)
 
 
 def graph(still: bool) -> Graph:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bishop_hw.errors import CheckError, InputError
 from bishop_sw import container
-from bishop_sw.checkpoints import spikingjelly
+from bishop_sw.checkpoints import nir, spikingjelly
 from bishop_sw.checkpoints.arguments import saved_size
 from bishop_sw.checkpoints.check import TOLERANCE, Agreement, Reference
 from bishop_sw.checkpoints.filling import compare, fill, learnt_taus, listed
@@ -76,20 +76,27 @@ def import_checkpoint(
     check: Path | str | None = None,
     **settings: Any,
 ) -> Imported:
-    """Read the authors' weights, or a model file. Sizes come from the tensors.
+    """Read the authors' weights, a NIR graph, or a model file. Sizes come from the tensors.
 
     `arch` is needed only where the keys do not decide it. `by_position` ignores the keys and pairs
     tensors by their order. `strict=False` leaves out unexpected tensors. `ema` takes the moving
     average of the weights, and `entry` any set of them by name. `check` is an .npz of inputs and
     the logits that the user's own code gave: it chooses among architectures that the keys leave
     open, and a model that gives other logits raises `CheckError`. `settings` are any of
-    `SETTINGS`; None counts as not given.
+    `SETTINGS`, or for NIR of `NIR_SETTINGS`; None counts as not given.
     """
     path = Path(path).expanduser()
-    check_names(settings)
+    is_graph = nir.is_nir(path)
+    check_names({k: v for k, v in settings.items() if not (is_graph and k in nir.NIR_SETTINGS)})
     given = {name: _plain(value) for name, value in settings.items() if value is not None}
     require_unit_scale(given)
     reference = None if check is None else Reference(Path(check).expanduser())
+    if is_graph:
+        model, guesses, notes = nir.read_nir(path, {**given, "arch": arch} if arch else given)
+        for note in notes:
+            logger.warning(note)
+        imported = Imported(model, guesses, warnings=tuple(notes))
+        return _checked([imported], reference) if reference else imported
     if path.is_file() and container.kind_of(path) is not None:
         imported = Imported(_reconfigure(path, load_model(path), arch, given))
         return _checked([imported], reference) if reference else imported
@@ -201,19 +208,17 @@ def _checked(
     failed: list[tuple[Imported, Agreement]] = []
     remedy = ""
     for imported in candidates:
-        assert imported.model.spec
         if not (agreement := reference.compare(imported.model)).holds:
             failed.append((imported, agreement))
-        elif wanted in (None, imported.model.spec.arch):
+        elif wanted in (None, imported.model.arch):
             return replace(imported, check=agreement)
         else:
-            remedy = f"A {imported.model.spec.arch} gives them: set arch to that."
+            remedy = f"A {imported.model.arch} gives them: set arch to that."
             break
     imported, agreement = failed[0]
-    assert imported.model.spec
     assumed = ", ".join(f"{name}={each.value}" for name, each in imported.assumed.items())
     raise CheckError(
-        f"As a {imported.model.spec.arch}, the model does not give the logits in {reference.path}: "
+        f"As a {imported.model.arch}, the model does not give the logits in {reference.path}: "
         f"they are off by {agreement.error:.1%}, where {TOLERANCE:.0%} is allowed, and "
         f"{agreement.same_labels} of {agreement.samples} labels agree. "
         + (

@@ -42,7 +42,7 @@ def _reading(origin: object) -> Iterator[None]:
         ) from error
 
 
-class _CheckedReader(BlobReader):
+class CheckedReader(BlobReader):
     """Rows of their own lengths lie in heaps with no checksum. The library walks a heap by its
     objects' sizes, and never ends if a damaged one leads nowhere.
     """
@@ -129,7 +129,7 @@ def open_hdf5(file: Entry, rule: Preprocessing | None, choice: SplitChoice) -> S
             raise InputError(f"{file} is beyond the limit of {MAX_ARRAYS:,} arrays. Stack them.")
 
     with _reading(file):
-        h5py.File(_CheckedReader(file.blob()), "r").visititems(visit)
+        h5py.File(CheckedReader(file.blob()), "r").visititems(visit)
         recordings = _recordings(datasets)
         if {"spikes/times", "spikes/units"} <= datasets.keys():
             choice.expect_none(file)

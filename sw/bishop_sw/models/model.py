@@ -61,6 +61,10 @@ class Model:
             )
 
     @property
+    def arch(self) -> str:
+        return self.spec.arch if self.spec else "traced network"
+
+    @property
     def module(self) -> nn.Module:
         """Maps a normalised batch to the model's answer: `network`, corrected if there is PAFS."""
         if self.pafs is None:
