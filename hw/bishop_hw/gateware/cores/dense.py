@@ -8,12 +8,14 @@ from amaranth.lib import wiring
 from bishop_hw import latencies, numbers
 from bishop_hw.gateware.cores import columns
 from bishop_hw.gateware.cores.lanes import ProductCore, deal, read_weights
-from bishop_hw.gateware.lib.logic import count_ones, masked, strobes
+from bishop_hw.gateware.lib.logic import count_ones, masked, registered, strobes
 from bishop_hw.gateware.lib.streams import fired
 from bishop_hw.gateware.lib.tile import MaskedRow, TileDrain, TileQueue
 
 TILES_AHEAD = 8
 """The sparse core finishes a pass later than this one, which must not have to wait for it."""
+COUNTED_AT_ONCE = 32
+"""Spikes. To count more in one cycle would be the design's longest path."""
 
 
 class DenseCore(ProductCore):
@@ -63,8 +65,12 @@ class DenseCore(ProductCore):
         m.d.sync += [
             issued.eq(Cat(masked(fired(lane), lane.p.value) for lane in lanes)),
             bundles.eq(issued),
-            self.spikes.eq(count_ones(m, bundles, "spikes")),
         ]
+        counts = [
+            registered(m, count_ones(m, issued[n : n + COUNTED_AT_ONCE], "part"), f"count_{n}")
+            for n in range(0, len(issued), COUNTED_AT_ONCE)
+        ]
+        m.d.sync += self.spikes.eq(sum(counts[1:], counts[0]))
 
         *_, closing, close = strobes(m, drain.close, latencies.RAM, "close")
         for index, row in enumerate(rows):
