@@ -68,14 +68,14 @@ class Case:
             return replace(node, bundle=self.ecp_bundle, query_threshold=most, key_threshold=most)
         match node, self.regime:
             case nodes.Neuron(), "no spikes":
-                return replace(node, threshold=_MEMBRANE_TOP, decay=0)
+                return replace(node, threshold=_MEMBRANE_TOP, decay=0, varied=None)
             case nodes.Neuron(), "odd neurons":
                 reset = int(random.choice([-_MEMBRANE_TOP - 1, _MEMBRANE_TOP, -7777, 1]))
                 threshold = int(random.choice([1, _STREAM_TOP, _MEMBRANE_TOP, node.threshold]))
                 decay = int(random.integers((1 << numbers.DECAY_BITS) + 1))
                 return replace(node, reset=reset, threshold=threshold, decay=decay)
             case nodes.Neuron(), "all spikes" | "extreme weights":
-                return replace(node, threshold=1, reset=0, subtractive=False)
+                return replace(node, threshold=1, reset=0, subtractive=False, varied=None)
             case nodes.Conv() | nodes.SumPool(), "all spikes" | "extreme weights":
                 # Far enough above zero that all fire, and near enough that the sums still show.
                 affine = nodes.Affine(
@@ -105,7 +105,7 @@ def cases(config: Config) -> strategies.SearchStrategy[Case]:
         seed=strategies.integers(0, 1 << 20),
         blocks=strategies.lists(blocks, min_size=1, max_size=3).map(tuple),
         regime=strategies.sampled_from(("lively",) * 3 + get_args(Regime)),
-        steps=strategies.integers(1, 20),
+        steps=strategies.one_of(*[strategies.integers(1, 20)] * 4, strategies.integers(21, 300)),
         shape=strategies.tuples(strategies.integers(1, 3), sides, sides),
         still=strategies.booleans(),
         weight_bits=strategies.sampled_from((8, 8, 4)),

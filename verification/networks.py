@@ -1,6 +1,7 @@
 """Seeded random integer graphs that use every kind of node, at awkward sizes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ BLOCKS = (
     *("convolution", "mlp", "depthwise", "pooling", "pool_mixer", "spike_pooling"),
     *("spike_residual", "stream_shortcut", "attention", "token_attention"),
     *("pruned_attention", "token_pruning", "downsampling"),
+    *("varied_neurons", "synapse", "step_scale"),
 )
 
 
@@ -75,7 +77,7 @@ class Builder:
             **fields,
         )
 
-    def neuron(self, source: Node, threshold: int = 5000) -> Node:
+    def neuron(self, source: Node, threshold: int = 5000) -> nodes.Neuron:
         return self.add(
             nodes.Neuron,
             source,
@@ -198,6 +200,29 @@ class Builder:
         gate = self.neuron(self.conv(q, heads, groups=heads))
         return self.conv(self.add(nodes.Gate, gate, k), 10)
 
+    def varied_neurons(self, x: Node) -> Node:
+        """Of a few kinds, or with a kind for each channel."""
+        channels = x.shape.channels
+        plain = self.neuron(x)
+        lows, highs = (0, 2000, -6000), (65537, 8000, 500)
+        kinds = self.random.integers(lows, highs, (self.pick(2, 3, 8 * channels), 3))
+        kinds[0, ::2] *= self.pick(0, 1)  # one that remembers nothing
+        self.nodes[-1] = replace(plain, varied=self.random.choice(kinds, channels))
+        return self.conv(self.nodes[-1], self.pick(5, 16))
+
+    def synapse(self, x: Node) -> Node:
+        channels = x.shape.channels
+        decay = self.affine(channels, self.pick(0.2, 0.5))
+        decay.bias[:] //= self.pick(10, 10_000)
+        current = self.add(nodes.Leak, x, affine=decay)
+        return self.pick(self.convolution, self.pool_mixer, lambda same: same)(current)
+
+    def step_scale(self, x: Node) -> Node:
+        by_step = [vars(self.affine(x.shape.channels, 0.8)).values() for _ in range(self.steps)]
+        affine = Affine(*map(np.stack, zip(*by_step, strict=True)))
+        scaled = self.add(nodes.StepScale, x, affine=affine)
+        return self.add(nodes.Add, scaled, x) if self.pick(False, True) else scaled
+
     def mean(self, x: Node) -> Node:
         return self.pool(nodes.SumPool, x, (x.shape.height, x.shape.width))
 
@@ -212,7 +237,7 @@ class Builder:
 
 
 def random_network(seed: int) -> tuple[Graph, Samples]:
-    """A graph, and two inputs for it. Any thirteen seeds in a row use every kind of block."""
+    """A graph, and two inputs for it. Any sixteen seeds in a row use every kind of block."""
     random = np.random.default_rng(seed)
     steps, still = int(random.choice([1, 2, 4, 4, 5, 9])), bool(random.integers(2))
     shape = tuple(random.integers(1, (4, 8, 8)).tolist())

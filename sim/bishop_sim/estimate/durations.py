@@ -16,6 +16,7 @@ _PORT = latencies.GUARD + latencies.QUEUE + 2  # and the cycles that it takes to
 # These differ with the data and with the core that ends last, so they are fitted to simulation.
 _ATTENTION = 3
 _SCORER = latencies.SCORER + 14
+_BEATS_BEFORE_RESIDUAL = 12
 _RANKED_BITS = 14
 """About how many bits of the cut it takes to part the kept tokens from the rest."""
 
@@ -96,7 +97,10 @@ def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
         case isa.Rank():
             cycles = reads * config.beats + _RANKED_BITS * (reads + latencies.RANK_BIT + 1)
         case _:
-            cycles = through_generator(reads * config.beats, 0)
+            # The residual takes the buffer's port first, once the first beats have come that far.
+            beats = reads * config.beats
+            shared = min(giving * config.beats, max(beats - _BEATS_BEFORE_RESIDUAL, 0))
+            cycles = through_generator(beats + shared * drain.residual.enable, 0)
     cycles += _ISSUE + latencies.SCANNER + 1  # a register stands before the spike generator
 
     tokens = (1 if drain.one_token else drain.tokens) / (

@@ -107,7 +107,9 @@ class _GoldenRunner:
         self.ceilings = {name: high for name, (low, high) in graph.bounds.items() if low == 0}
         self._still: set[str] = set()
         for node in graph.nodes:
-            changes = isinstance(node, nodes.Neuron) or not self._still.issuperset(node.sources)
+            changes = isinstance(
+                node, nodes.Neuron | nodes.Leak | nodes.StepScale
+            ) or not self._still.issuperset(node.sources)
             if node.still if isinstance(node, nodes.Input) else not changes:
                 self._still.add(node.name)
 
@@ -122,7 +124,7 @@ class _GoldenRunner:
 
 def _kind(node: object) -> str | None:
     match node:
-        case nodes.Neuron() | real.Neuron():
+        case nodes.Neuron() | real.Neuron() | real.VariedNeuron():
             return "neuron"
         case nodes.Conv() | real.Conv():
             return "conv"

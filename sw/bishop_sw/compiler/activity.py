@@ -15,7 +15,7 @@ from bishop_hw import isa, latencies, layouts
 from bishop_hw.config import Config
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.inputs import InputLayout
-from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Scoring
+from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Scoring, Stepping
 from bishop_sw.compiler.lower import Network
 from bishop_sw.compiler.tensors import ceil_div, even_pieces
 from bishop_sw.graph.sparsity import pruned_rows
@@ -73,6 +73,8 @@ def tune(network: Network, config: Config, tuning: Tuning) -> dict[Layer, Activi
             layer.cycles_per_tile = source.chunks * max(source.groups * config.channels, dividing)
         elif isinstance(layer, Gathering):
             layer.cycles_per_tile = config.beats * source.height * source.width / layer.output.width
+        elif isinstance(layer, Stepping):
+            layer.cycles_per_tile = 2 * config.beats * config.steps
         else:
             layer.cycles_per_tile = prod(layer.window.kernel) * config.beats * layer.output.planes
     return activity
@@ -125,7 +127,7 @@ def _sample_windows(
         return np.arange(size).reshape(size, *[1] * (6 - axis))
 
     # Axes: window, word, kernel row, kernel column, feature, token, step.
-    word = draw(source.groups) if layer.depthwise else along(1, layer.words)
+    word = along(1, layer.words) + (draw(source.groups, layer.words) if layer.depthwise else 0)
     channel_at = np.full(source.groups * config.channels, -1)
     channel_at[source.places] = np.arange(len(source.places))
     channel = channel_at[word * config.channels + along(4, config.channels)]

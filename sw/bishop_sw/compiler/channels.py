@@ -41,7 +41,12 @@ def place_channels(graph: Graph, config: Config, values: Values | None) -> dict[
     for node in graph.nodes:
         count = heads.get(family(node.name))
         padded = count and node.shape.channels // count % config.channels
-        if padded and isinstance(node, nodes.Neuron) and node.threshold <= 0:
+        if (
+            padded
+            and isinstance(node, nodes.Neuron)
+            and node.varied is None
+            and node.threshold <= 0
+        ):
             raise InputError(
                 f"Layer {node.name!r} is next to attention and fires on an input of zero. "
                 "Give it a positive threshold."

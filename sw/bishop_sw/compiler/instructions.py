@@ -18,6 +18,7 @@ from bishop_sw.compiler.layers import (
     Part,
     Pooling,
     Scoring,
+    Stepping,
 )
 from bishop_sw.compiler.tensors import Tile, View, ceil_div, even_pieces
 
@@ -104,8 +105,9 @@ def sweep(
         + first_column
     )
     column_stride = window.stride[1] * tokens
+    group_words = len(layer.source_groups(range(1))) * layer.slides
     loops = {
-        "groups": (len(tile.groups) >> paired, source.group_stride * layer.slides),
+        "groups": (len(tile.groups) >> paired, source.group_stride * group_words),
         "rows": (len(tile.rows), source.row_stride * window.stride[0]),
         "columns": (ceil_div(len(tile.columns), tokens), column_stride),
         "chunks": (len(tile.chunks), source.chunk_stride * (fold == Fold.NONE)),
@@ -166,6 +168,17 @@ def sweep(
             drain = replace(drain, stream=replace(isa.TilePath.of(0, counts, apart), enable=False))
         return isa.Convolve(scan=scan, drain=drain, dense_above=layer.threshold)
     return isa.Pool(scan=scan, drain=drain)
+
+
+def one_step(config: Config, layer: Stepping, source: View, ends: Ends, step: int) -> isa.Draining:
+    """Of one chunk. A leak's `source` is the chunk of its own output that has the step before."""
+    whole = Part(range(1), range(1), range(1))
+    instruction = sweep(config, step + 1, layer, source, ends, whole, range(1))
+    fold = Fold.SUM if layer.leaks else Fold.NONE
+    drain = replace(instruction.drain, one_step=True, last_steps=step % config.steps + 1, fold=fold)
+    # Before the first step, a leak finds only padding.
+    scan = replace(instruction.scan, height=0) if layer.leaks and not step else instruction.scan
+    return replace(instruction, scan=scan, drain=drain)
 
 
 def bit_planes(instruction: isa.Draining, planes: View) -> Iterator[isa.Draining]:
@@ -293,7 +306,7 @@ def _drain(
         isa.TilePath.of(view.start, counts, strides(view)) if view else isa.TilePath()
         for view in (ends.residual, ends.stream, ends.spikes)
     )
-    neurons = layer.neurons or isa.Neurons()
+    neurons = layer.neurons_of(ends.tile.groups.start)
     return isa.Drain(
         groups=groups,
         rows=rows,

@@ -133,6 +133,14 @@ class Layer:
         paired, alone = groups[: len(groups) - odd], groups[len(groups) - odd :]
         return pieces(paired, size) + pieces(alone, 1)
 
+    @property
+    def group_unit(self) -> int:
+        """Tiles begin at multiples of this group."""
+        return self.twins
+
+    def neurons_of(self, group: int) -> isa.Neurons:
+        return self.neurons or isa.Neurons()
+
     def source_groups(self, groups: range) -> range:
         return groups
 
@@ -169,7 +177,7 @@ class Convolution(Layer):
     too wide for the cores has several digits of a byte, highest first."""
     weight_bits: int
     depthwise: bool
-    """Each output group reads the source group of its own number, and no other."""
+    """Each output group reads `words` source groups of its own, and no others."""
     fold: isa.Fold = isa.Fold.NONE
     threshold: int = 0
     uniform: bool = False
@@ -251,7 +259,8 @@ class Convolution(Layer):
         return layouts.pair_weights(blocks) if self.is_paired(groups) else blocks
 
     def source_groups(self, groups: range) -> range:
-        return groups if self.depthwise else range(self.words)
+        first, stop = (groups.start, groups.stop) if self.depthwise else (0, 1)
+        return range(first * self.words, stop * self.words)
 
     def constant_groups(self, groups: range) -> range:
         return range(1) if self.uniform else groups
@@ -262,6 +271,51 @@ class Pooling(Layer):
     """The stream straight into the spike generator. With a 1x1 window, a copy."""
 
     maximum: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Firing(Pooling):
+    """Neurons that differ from channel to channel. An instruction has only one kind of them.
+
+    So each source group goes through the neurons once for each of its kinds, to as many `copies`.
+    """
+
+    copies: int
+    kinds: list[isa.Neurons]
+    """For each group of the output."""
+
+    @property
+    def fired(self) -> None:
+        """None: the layer that puts the copies together again shows the spikes."""
+
+    @property
+    def remembers(self) -> bool:
+        return not all(kind.memoryless for kind in self.kinds)
+
+    @property
+    def group_unit(self) -> int:
+        return self.copies
+
+    def neurons_of(self, group: int) -> isa.Neurons:
+        return self.kinds[group]
+
+    def source_groups(self, groups: range) -> range:
+        return range(groups[0] // self.copies, groups[-1] // self.copies + 1)
+
+
+@dataclass(eq=False, kw_only=True)
+class Stepping(Pooling):
+    """An instruction for each step of time, which adds its share to the stream in place.
+
+    If it `leaks`, that is the step before, scaled, on top of the source. Else it is the source,
+    scaled by the step's own groups of `affine`.
+    """
+
+    leaks: bool
+
+    @property
+    def remembers(self) -> bool:
+        return self.leaks
 
 
 @dataclass(eq=False, kw_only=True)

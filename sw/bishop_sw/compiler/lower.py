@@ -21,11 +21,13 @@ from bishop_sw.compiler.inputs import InputLayout
 from bishop_sw.compiler.layers import (
     Attending,
     Convolution,
+    Firing,
     Gathering,
     Layer,
     Pooled,
     Pooling,
     Scoring,
+    Stepping,
     Window,
 )
 from bishop_sw.compiler.limits import attention_spans
@@ -96,11 +98,15 @@ class _Lowering:
                 self.streams[node.name] = layer.output
             case nodes.Add():
                 self.lower_add(node)
+            case nodes.Neuron() if node.varied is not None:
+                self.lower_varied(node)
             case nodes.Neuron():
                 stream = self.as_stream(source)
                 host = self.maker(stream)
                 host = host if self.can_fire(host, node) else self.pool(node, stream)
                 self.fire(node, host, node.threshold, node.decay, node.reset, node.subtractive)
+            case nodes.Leak() | nodes.StepScale():
+                self.streams[node.name] = self.lower_stepping(node).output
             case nodes.Attention():
                 self.streams[node.name] = self.lower_attention(node).output
             case nodes.Gate():
@@ -112,8 +118,10 @@ class _Lowering:
 
     def can_fire(self, host: Layer, node: nodes.Neuron) -> bool:
         """Layers that take all tokens at once cannot keep membranes across a cut in time."""
-        if host.spikes or not (node.decay or node.reset):
-            return not host.spikes
+        if host.spikes or isinstance(host, Stepping):
+            return False
+        if not (node.decay or node.reset):
+            return True
         source, output = host.sources[0], host.output
         cells, kept = (each.chunks * each.height * each.width for each in (source, output))
         if isinstance(host, Attending):
@@ -143,6 +151,64 @@ class _Lowering:
         layer = self.convolve(node, source, weight, node.groups, window, node.affine)
         if node.sum_steps:
             layer.fold, layer.stream = Fold.SUM, replace(layer.output, chunks=1)
+        return layer
+
+    def lower_varied(self, node: nodes.Neuron) -> None:
+        """A copy of each group for each kind of neuron in it, and then each channel's own copy."""
+        source, size = self.as_stream(node.sources[0]), self.config.channels
+        group, lane = np.divmod(source.places, size)
+        rows = [tuple(row) for row in node.kinds.tolist()]
+        found: list[list[tuple[int, ...]]] = [[] for _ in range(source.groups)]
+        for index, row in dict.fromkeys(zip(group.tolist(), rows, strict=True)):
+            found[index].append(row)
+        copy = np.array([found[index].index(row) for index, row in zip(group, rows, strict=True)])
+        copies = max(map(len, found))
+        kinds = [
+            _neurons(threshold, decay, reset, node.subtractive)
+            for each in found
+            for decay, threshold, reset in each + [(0, 1, 0)] * (copies - len(each))
+        ]
+        apart = replace(
+            self.tensor(node, Buffer.SPIKES),
+            groups=len(kinds),
+            places=(group * copies + copy) * size + lane,
+        )
+        firing = Firing(
+            name=f"{node.name} (by kind)",
+            sources=(source,),
+            affine=self.place(None, apart),
+            spikes=apart,
+            neurons=kinds[0],
+            copies=copies,
+            kinds=kinds,
+        )
+        blocks = np.zeros((source.groups, 1, copies, 1, 1, size, size), np.int8)
+        blocks[group, 0, copy, 0, 0, lane, lane] = 1
+        stream = self.tensor(node, Buffer.STREAM)
+        joining = Convolution(
+            name=node.name,
+            sources=(apart,),
+            affine=self.place(None, stream),
+            blocks=blocks,
+            weight_bits=self.graph.precision.weight_bits,
+            depthwise=True,
+            stream=stream,
+        )
+        self.layers += [firing, joining]
+        self.fire(node, joining, threshold=1)
+
+    def lower_stepping(self, node: nodes.Leak | nodes.StepScale) -> Layer:
+        source, stream = self.as_stream(node.sources[0]), self.tensor(node, Buffer.STREAM)
+        by_step = zip(*map(np.atleast_2d, vars(node.affine).values()), strict=True)
+        placed = (vars(self.place(Affine(*each), stream)).values() for each in by_step)
+        layer = Stepping(
+            name=node.name,
+            sources=(source,),
+            affine=Affine(*map(np.concatenate, zip(*placed, strict=True))),
+            leaks=isinstance(node, nodes.Leak),
+            stream=stream,
+        )
+        self.layers.append(layer)
         return layer
 
     def lower_max_pool(self, node: nodes.MaxPool) -> Layer:
@@ -178,7 +244,8 @@ class _Lowering:
         hosts = [
             layer
             for layer in map(self.maker, streams)
-            if not layer.residual and not layer.spikes and self.read_once(layer.output)
+            if not (layer.residual or layer.spikes or isinstance(layer, Stepping))
+            and self.read_once(layer.output)
         ]
         # The layer with the most weights should choose the loop order, so it takes the add.
         host = max(hosts, key=_weight_count) if hosts else self.pool(node, streams[0])
@@ -409,13 +476,7 @@ class _Lowering:
         subtractive: bool = False,
     ) -> None:
         layer.spikes = self.planes[node.name, 0] = self.tensor(node, Buffer.SPIKES)
-        layer.neurons = isa.Neurons(
-            threshold=threshold,
-            decay=decay,
-            reset=reset,
-            subtractive=subtractive,
-            memoryless=not (decay or reset),
-        )
+        layer.neurons = _neurons(threshold, decay, reset, subtractive)
 
     def place(self, affine: Affine | None, output: Tensor) -> Affine:
         """The affine, or else the identity, with zeros for the padding channels."""
@@ -425,6 +486,10 @@ class _Lowering:
         for part, value in zip(vars(placed).values(), values, strict=True):
             part[output.places] = value
         return placed
+
+
+def _neurons(threshold: int, decay: int, reset: int, subtractive: bool) -> isa.Neurons:
+    return isa.Neurons(decay, threshold, reset, subtractive, memoryless=not (decay or reset))
 
 
 def _weight_count(layer: Layer) -> int:

@@ -12,7 +12,15 @@ from bishop_hw import isa, layouts, numbers
 from bishop_hw.isa import Buffer, Engine
 from bishop_sw.compiler import instructions
 from bishop_sw.compiler.instructions import Ends
-from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Part, Scoring
+from bishop_sw.compiler.layers import (
+    Attending,
+    Convolution,
+    Gathering,
+    Layer,
+    Part,
+    Scoring,
+    Stepping,
+)
 from bishop_sw.compiler.plan import Plan
 from bishop_sw.compiler.queues import Access, Cells, Queues, Ring
 from bishop_sw.compiler.tensors import Tensor, Tile, View, pieces
@@ -53,6 +61,8 @@ class Scheduler:
         """Those of the batch that are going through the network."""
         self._ranked: tuple[Tensor, int, int] | None = None
         """The scores, the sample and the number kept that the token selector last ranked."""
+        self._leaked: View | None = None
+        """The last tile of a leak, from which the next span of time goes on."""
 
     def run(self) -> None:
         """Add the instructions of the whole batch."""
@@ -148,6 +158,9 @@ class Scheduler:
 
         for groups in layer.slabs(tile.groups, slicing.groups):
             slab = tile._replace(groups=groups)
+            if isinstance(layer, Stepping):
+                self._step_through(layer, slab, sources[0], by_tensor[layer.output])
+                continue
             scales = self._scales(layer, groups)
             ends = Ends(
                 slab, int(scales[0]), *(view.part(slab) if view else None for view in views)
@@ -158,7 +171,27 @@ class Scheduler:
                     self._issue(layer, each, reads, ends)
             else:
                 self._sweep(layer, sources[0] if sources else None, ends, reads)
+        if isinstance(layer, Stepping) and layer.leaks:
+            self._leaked = by_tensor[layer.output]
         return [by_tensor[tensor] for tensor in layer.outputs]
+
+    def _step_through(self, layer: Stepping, slab: Tile, source: View, result: View) -> None:
+        size = self._config.steps
+
+        def at(step: int) -> Tile:
+            return slab._replace(chunks=range(step // size, step // size + 1))
+
+        first = slab.chunks.start * size
+        before = (self._leaked if first and self._leaked else result).part(at(max(first - 1, 0)))
+        for step in range(first, min(slab.chunks.stop * size, self._steps)):
+            given, made = source.part(at(step)), result.part(at(step))
+            scaled, base = (before, given) if layer.leaks else (given, None)
+            scales = self._scales(layer, slab.groups, 0 if layer.leaks else step)
+            ends = Ends(made.tile, int(scales[0]), made if step % size else base, made, None)
+            reads = [(Buffer.SCALES, scales), *_accesses(scaled, ends.residual)]
+            instruction = instructions.one_step(self._config, layer, scaled, ends, step)
+            self._issue(layer, instruction, reads, ends)
+            before = made
 
     def _unsplit(
         self, layer: Attending | Scoring | Gathering, sources: list[View], ends: Ends
@@ -228,7 +261,7 @@ class Scheduler:
         unpooled = layer.unpooled(ends.tile) if isinstance(layer, Convolution) else None
         self.origins.append(Origin(layer, (unpooled or ends.spikes) if fires else None))
 
-    def _scales(self, layer: Layer, groups: range) -> Cells:
+    def _scales(self, layer: Layer, groups: range, step: int = 0) -> Cells:
         """All of a layer's scales come in one transfer, if they leave room for other layers'."""
         size, groups = self._config.channels, layer.constant_groups(groups)
         every = layer.constant_groups(range(layer.output.groups))
@@ -236,10 +269,11 @@ class Scheduler:
         loaded = every if few else groups
 
         def pack() -> bytes:
-            channels = slice(loaded.start * size, loaded.stop * size)
+            first = step * len(every) + loaded.start
+            channels = slice(first * size, (first + len(loaded)) * size)
             return layouts.pack_scales(*(part[channels] for part in vars(layer.affine).values()))
 
-        span = self._constant(Buffer.SCALES, (layer, loaded), len(loaded), pack)
+        span = self._constant(Buffer.SCALES, (layer, loaded, step), len(loaded), pack)
         return span[groups.start - loaded.start :]
 
     def _weights(self, layer: Convolution, groups: range, planes: range, part: Part) -> Cells:

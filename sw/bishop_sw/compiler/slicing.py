@@ -8,7 +8,15 @@ from bishop_hw import isa, layouts
 from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer
-from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Part, Scoring
+from bishop_sw.compiler.layers import (
+    Attending,
+    Convolution,
+    Firing,
+    Gathering,
+    Layer,
+    Part,
+    Scoring,
+)
 from bishop_sw.compiler.tensors import ceil_div, even_pieces
 
 LONG_LOAD_WORDS = 2048
@@ -40,6 +48,8 @@ def slice_layer(layer: Layer, config: Config) -> Slicing:
     groups = min(layouts.capacity(config, Buffer.SCALES) // 2, limit(isa.Scan, "groups"))
     if isinstance(layer, Scoring | Gathering):
         return Slicing(groups, whole)
+    if isinstance(layer, Firing):
+        return Slicing(1, whole)
     words, taps = 1, limit(isa.Drain, "parts")
     if isinstance(layer, Convolution):
         if not layer.uniform:

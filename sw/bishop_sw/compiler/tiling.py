@@ -15,7 +15,7 @@ from bishop_hw import isa, latencies, layouts
 from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer, Engine
-from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer
+from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Stepping
 from bishop_sw.compiler.queues import wraps
 from bishop_sw.compiler.slicing import Slicing
 from bishop_sw.compiler.tensors import Tensor, ceil_div
@@ -144,7 +144,7 @@ def _candidates(context: Context, root: Layer) -> Iterator[tuple[Extent, bool]]:
     elif isinstance(root, Gathering):
         for groups, chunks in product(_sizes(output.groups), whole + cuts):
             yield Extent(groups, 1, output.width, chunks), False
-    elif root.remembers:
+    elif root.remembers and root.neurons:
         yield from _windowed(context, root, whole)
         # The neurons hold the membranes of one tile of the cores, so that goes through all time.
         groups, tokens = min(root.twins, output.groups), root.tokens(context.config)
@@ -159,7 +159,7 @@ def _windowed(context: Context, root: Layer, spans: list[int]) -> Iterator[tuple
     # Narrow tiles shorten bursts, so they are worth a look only if they are not tall.
     shapes = [(h, w) for h, w in product(heights, widths) if w == output.width or h <= w <= 4 * h]
     shapes += [(1, width) for width in widths[1:] if width > 4]
-    for chunks, groups, shape in product(spans, _sizes(output.groups, root.twins), shapes):
+    for chunks, groups, shape in product(spans, _sizes(output.groups, root.group_unit), shapes):
         extent = Extent(groups, *shape, chunks)
         yield extent, True
         one_tile = context.batch == 1 and extent[1:] == (output.height, output.width, output.chunks)
@@ -201,8 +201,8 @@ class _Cost:
         rows, columns = ceil_div(output.height, extent.rows), ceil_div(output.width, extent.columns)
         spans = ceil_div(output.chunks, extent.chunks)
         self.tiles = context.batch * rows * columns * spans
-        self.root, self.possible = root, True
-        self.carries = root.remembers and spans > 1
+        self.root, self.carries = root, root.remembers and spans > 1
+        self.possible = weights_outer or not self.carries
         self.slots: dict[Operand, Slot] = {}
         self.compute = self.traffic = self.exposed = 0.0
         self.weights: list[tuple[Convolution, int, int, bool]] = []
@@ -244,8 +244,9 @@ class _Cost:
             layer.source_chunks(range(extent.chunks)),
         )
         # A fused layer would lose its own membranes between spans of time, or spoil the root's.
-        if layer is not self.root and (self.carries or (is_cut and layer.remembers)):
-            self.possible = False
+        if layer is not self.root:
+            self.possible &= not (is_cut and layer.remembers)
+            self.possible &= not (self.carries and self.root.neurons)
         self.possible &= extent.chunks < layer.spans.stop
         parts = len(slicing.parts) * ceil_div(len(chunks), slicing.span or len(chunks))
         beats = layer.twins * config.beats
@@ -256,6 +257,8 @@ class _Cost:
             self.possible &= extent.columns * extent.chunks * beats <= config.pool_words
             self.possible &= _cells(layer.output, swept) <= 1 << isa.ADDRESS_BITS
         instructions = runs * ceil_div(extent.groups, slicing.groups) * parts * layer.output.planes
+        if isinstance(layer, Stepping):
+            instructions *= extent.chunks * config.steps
         tiles *= ceil_div(extent.groups, layer.twins)
         self.compute += runs * self.fullness * tiles * layer.cycles_per_tile
         self.compute += instructions * COMPUTE_OVERHEAD

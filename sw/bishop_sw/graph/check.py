@@ -13,8 +13,9 @@ from .nodes import Graph, Node, Pair, Shape
 
 _SOURCE_COUNTS = {nodes.Input: 0, nodes.Add: 2, nodes.Gate: 2, nodes.Gather: 2, nodes.Attention: 3}
 
-Scaled = nodes.Conv | nodes.SumPool | nodes.Attention | nodes.Uncertainty
-"""The nodes that end in an affine."""
+Stepped = nodes.Leak | nodes.StepScale
+Scaled = nodes.Conv | nodes.SumPool | nodes.Attention | nodes.Uncertainty | Stepped
+"""The nodes that have an affine."""
 
 
 def check(graph: Graph) -> None:
@@ -35,6 +36,8 @@ def sum_bounds(graph: Graph, node: Scaled) -> Pair:
     if isinstance(node, nodes.Uncertainty):
         return 0, 3 * graph.steps << numbers.UNCERTAINTY_BITS - 1
     low, high = graph.bounds[node.sources[0]]
+    if isinstance(node, Stepped):
+        return graph.bounds[node.name]
     if isinstance(node, nodes.SumPool):
         return low * prod(node.kernel), high * prod(node.kernel)
     low, high = low >> node.drop_bits, high >> node.drop_bits
@@ -113,9 +116,12 @@ def _checked_shape(graph: Graph, node: Node) -> Shape:
             _require(node, inside, "its padding exceeds half its kernel")
             shape = _checked_window(node, shape, shape.channels, node.kernel)
         case nodes.Neuron():
-            _within(node, "decay", node.decay, 0, 1 << graph.precision.decay_bits)
-            _signed(node, "threshold", node.threshold, graph.precision.membrane_bits)
-            _signed(node, "reset", node.reset, graph.precision.membrane_bits)
+            complete = node.varied is None or node.varied.shape == (shape.channels, 3)
+            _require(node, complete, "it needs a decay, threshold and reset for each channel")
+            decay, threshold, reset = node.kinds.T
+            _within(node, "decay", decay, 0, 1 << graph.precision.decay_bits)
+            _signed(node, "threshold", threshold, graph.precision.membrane_bits)
+            _signed(node, "reset", reset, graph.precision.membrane_bits)
         case nodes.Attention():
             whole = node.heads > 0 and shape.channels % node.heads == 0
             _require(node, whole, f"{node.heads} heads do not divide {shape.channels} channels")
@@ -166,7 +172,8 @@ def _check_conv(graph: Graph, node: nodes.Conv, source: Shape) -> None:
 
 def _check_affine(graph: Graph, node: Scaled) -> None:
     affine, precision = node.affine, graph.precision
-    per_channel = all(part.shape == (node.shape.channels,) for part in vars(affine).values())
+    shape = (*[graph.steps] * isinstance(node, nodes.StepScale), node.shape.channels)
+    per_channel = all(part.shape == shape for part in vars(affine).values())
     _require(node, per_channel, "its affine needs one entry per channel")
     _within(node, "multiplier", affine.multiplier, 0, (1 << precision.multiplier_bits) - 1)
     _signed(node, "bias", affine.bias, precision.bias_bits)

@@ -111,6 +111,14 @@ class _Evaluator:
                 return self._stream(node, a + b)
             case nodes.Neuron():
                 return self._neuron(node, *sources)
+            case nodes.Leak():
+                return self._leak(node, *sources)
+            case nodes.StepScale():
+                by_step = nodes.Affine(
+                    *(p[:, None, None, None] for p in vars(node.affine).values())
+                )
+                x = sources[0].expand(self.graph.steps, -1, -1, -1, -1).to(torch.float64, copy=True)
+                return self._stream(node, _scaled(by_step, x, self._magnitude(node.name)))
             case nodes.Attention():
                 return self._attention(node, *sources)
             case nodes.Gate():
@@ -179,36 +187,58 @@ class _Evaluator:
     def _neuron(self, node: nodes.Neuron, x: Tensor) -> Tensor:
         bits, decay_bits = self.precision.membrane_bits, self.precision.decay_bits
         # Factors of two cost a float no significant bits, so a decay of 1/2 stays in float32.
-        zeros = min((node.decay & -node.decay or 1).bit_length() - 1, decay_bits)
-        decay = node.decay >> zeros
-        x = x.to(_exact_type(max(decay, 4) << bits)).expand(self.graph.steps, -1, -1, -1, -1)
+        decays, thresholds, resets = node.kinds.T
+        ones = int(np.bitwise_or.reduce(decays))
+        zeros = min((ones & -ones or 1).bit_length() - 1, decay_bits)
+        x = x.to(_exact_type(max(int(decays.max()) >> zeros, 4) << bits))
+        x = x.expand(self.graph.steps, -1, -1, -1, -1)
+        decay, threshold, reset = (
+            torch.tensor(each, dtype=x.dtype).squeeze()
+            for each in (decays >> zeros, thresholds, resets)
+        )
+        multiplies, adds = bool((decay != 1).any()), resets.any()
         spikes = torch.empty(x.shape, dtype=torch.float32)
         u = torch.zeros(x.shape[1:], dtype=x.dtype)
         for step in range(self.graph.steps):
             self.saturations[node.name] += _saturate(u.add_(x[step]), bits)
-            torch.ge(u, node.threshold, out=spikes[step])
+            torch.ge(u, threshold, out=spikes[step])
             if step == self.graph.steps - 1:
                 break
             fired = spikes[step].to(u.dtype)
-            u = _shifted(u.mul_(decay) if decay != 1 else u, decay_bits - zeros)
+            u = _shifted(u.mul_(decay) if multiplies else u, decay_bits - zeros)
             if not node.subtractive:
                 u.addcmul_(u, fired, value=-1)
-            if node.reset:
-                u.add_(fired, alpha=node.reset)
+            if adds:
+                u.addcmul_(fired, reset)
         return spikes
 
+    def _leak(self, node: nodes.Leak, x: Tensor) -> Tensor:
+        bits, bound = self.precision.stream_bits, self._magnitude(node.name)
+        values = x.expand(self.graph.steps, -1, -1, -1, -1).to(torch.float64, copy=True)
+        before = torch.zeros_like(values[0])
+        for now in values:
+            kept = _scaled(node.affine, before.clone(), bound)
+            self.saturations[node.name] += _saturate(kept, bits) + _saturate(now.add_(kept), bits)
+            before = now
+        return values.to(self.stream_type)
+
     def _affine(self, node: nodes.Node, affine: nodes.Affine, sums: Tensor, bound: int) -> Tensor:
-        if bound * int(affine.multiplier.max()) < 1 << 52:
-            gain = torch.from_numpy(np.ldexp(affine.multiplier.astype(np.float64), -affine.shift))
-            scaled = sums.double().mul_(gain).floor_()
-        else:
-            scaled = sums.long() * torch.tensor(affine.multiplier) >> torch.tensor(affine.shift)
-        return self._stream(node, scaled.add_(torch.tensor(affine.bias, dtype=scaled.dtype)))
+        return self._stream(node, _scaled(affine, sums, bound))
 
     def _stream(self, node: nodes.Node, x: Tensor) -> Tensor:
         clamped = _saturate(x, self.precision.stream_bits)
         self.saturations[node.name] += clamped * (_step_count(self.graph, node) // len(x))
         return x.to(self.stream_type)
+
+
+def _scaled(affine: nodes.Affine, sums: Tensor, bound: int) -> Tensor:
+    """The affine before it saturates. It may overwrite `sums`."""
+    if bound * int(affine.multiplier.max()) < 1 << 52:
+        gain = torch.from_numpy(np.ldexp(affine.multiplier.astype(np.float64), -affine.shift))
+        scaled = sums.double().mul_(gain).floor_()
+    else:
+        scaled = sums.long() * torch.tensor(affine.multiplier) >> torch.tensor(affine.shift)
+    return scaled.add_(torch.tensor(affine.bias, dtype=scaled.dtype))
 
 
 def _exact_type(bound: int) -> torch.dtype:

@@ -124,6 +124,31 @@ class Neuron(Node):
     threshold: int
     reset: int = 0
     subtractive: bool = False
+    varied: Integers | None = None
+    """A row of decay, threshold and reset for each channel, in place of those above."""
+
+    @property
+    def kinds(self) -> Integers:
+        """Rows as in `varied`: one for each channel, or one for all."""
+        shared = [[self.decay, self.threshold, self.reset]]
+        return np.array(shared) if self.varied is None else self.varied
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Leak(Node):
+    """`v = sat(affine(v) + x, stream_bits)` at each step, from `v = 0`.
+
+    That is a synaptic current, or a membrane that nothing resets. The affine is its decay.
+    """
+
+    affine: Affine
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StepScale(Node):
+    """`affine(x)`, where the affine's arrays are steps x channels."""
+
+    affine: Affine
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -32,6 +32,8 @@ _KINDS: dict[str, type[nodes.Node]] = {
     "sum_pool": nodes.SumPool,
     "add": nodes.Add,
     "neuron": nodes.Neuron,
+    "leak": nodes.Leak,
+    "step_scale": nodes.StepScale,
     "attention": nodes.Attention,
     "gate": nodes.Gate,
     "uncertainty": nodes.Uncertainty,
@@ -105,6 +107,8 @@ def _node(index: int, entry: Mapping[str, Any], arrays: Mapping[str, NDArray[Any
     if kind is nodes.Conv:
         ready["weight"] = array("weight")
         ready["pad_value"] = array("pad_value") if f"{index}.pad_value" in arrays else None
+    if kind is nodes.Neuron:
+        ready["varied"] = array("varied") if f"{index}.varied" in arrays else None
     return headers.restore(kind, stored, **ready)
 
 

@@ -43,7 +43,7 @@ def float_decisions(
 
     def observe(node: real.Node, values: Tensor) -> None:
         watch(node, values)
-        if isinstance(node, real.Neuron) and not node.helper:
+        if isinstance(node, real.Spiking) and not getattr(node, "helper", False):
             at_each_step = values.expand(graph.steps, *values.shape[1:])
             spikes[node.name] = at_each_step.transpose(0, 1).byte().numpy()
         if isinstance(node, real.Scores):

@@ -1,6 +1,7 @@
 """Rounds a traced float graph, node by node, to the integer graph."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from math import ceil, floor, prod
 from typing import Any
@@ -18,7 +19,7 @@ from bishop_sw.graph.check import check
 from bishop_sw.graph.nodes import Affine, Graph, Precision
 from bishop_sw.models import Model
 from bishop_sw.models.traced import nodes as real
-from bishop_sw.models.traced.dynamics import TIE
+from bishop_sw.models.traced.dynamics import TIE, Dynamics
 from bishop_sw.models.traced.graph import FloatGraph
 from bishop_sw.quantize.calibration import Statistics, calibrate
 from bishop_sw.quantize.rounding import round_weights
@@ -76,7 +77,7 @@ def quantize(
             )
     quantizer = _Quantizer(traced, statistics, precision)
     names = {node.name: node for node in traced.nodes}
-    read = [*traced.nodes[-1].sources, *(names[traced.neurons[path]] for path in watched)]
+    read = [*traced.head.sources, *(names[traced.neurons[path]] for path in watched)]
     graph = Graph(
         nodes=tuple(map(quantizer.convert, traced.nodes)),
         steps=traced.steps,
@@ -95,6 +96,10 @@ class _Quantizer:
         self.statistics = statistics
         self.precision = precision
         self.scales = choose_scales(graph, statistics, precision)
+        self.readers: dict[real.Node, list[real.Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for source in node.sources:
+                self.readers[source].append(node)
 
     def convert(self, node: real.Node) -> nodes.Node:
         sources = tuple(source.name for source in node.sources)
@@ -112,8 +117,13 @@ class _Quantizer:
                 return nodes.SumPool(**common, affine=self._rescaling(node))
             case real.Add():
                 return nodes.Add(**common)
-            case real.Neuron():
+            case real.Neuron() | real.VariedNeuron():
                 return self._neuron(node, common)
+            case real.Leak():
+                return nodes.Leak(**common, affine=self._gains(node.decay))
+            case real.StepGain():
+                ratio = self.scales[node.sources[0]] / self.scales[node]
+                return nodes.StepScale(**common, affine=self._gains(node.gains * ratio))
             case real.Attention():
                 return self._attention(node, common)
             case real.Gate():
@@ -140,26 +150,47 @@ class _Quantizer:
         gain, bias = torch.tensor([[min(span / ceiling, 1)], [-span / 2]], dtype=torch.float64)
         return self._affine(*self._multipliers(gain), bias)
 
-    def _neuron(self, node: real.Neuron, common: dict[str, Any]) -> nodes.Neuron:
-        dynamics, scale = node.dynamics, self.scales[node.sources[0]]
-        threshold = dynamics.threshold / scale
-        margin = min(TIE * abs(threshold), 0.25)
+    def _neuron(self, node: real.Spiking, common: dict[str, Any]) -> nodes.Neuron:
+        rows = [self._dynamics(kind, self.scales[node.sources[0]]) for kind in node.kinds]
+        decay, threshold, reset = rows[0]
         return nodes.Neuron(
             **common,
-            # Up, against the leak's floor: a third of 3 units must be 1, or ties would be missed.
-            decay=ceil(dynamics.decay * (1 << self.precision.decay_bits) - TIE),
-            threshold=floor(threshold + margin) + 1
-            if dynamics.strict
-            else ceil(threshold - margin),
-            reset=round(dynamics.reset / scale),
-            subtractive=dynamics.subtractive,
+            decay=decay,
+            threshold=threshold,
+            reset=reset,
+            subtractive=node.kinds[0].subtractive,
+            varied=np.array(rows) if len(set(rows)) > 1 else None,
         )
+
+    def _dynamics(self, kind: Dynamics, scale: float) -> tuple[int, int, int]:
+        threshold = kind.threshold / scale
+        margin = min(TIE * abs(threshold), 0.25)
+        return (
+            # Up, against the leak's floor: a third of 3 units must be 1, or ties would be missed.
+            ceil(kind.decay * (1 << self.precision.decay_bits) - TIE),
+            floor(threshold + margin) + 1 if kind.strict else ceil(threshold - margin),
+            round(kind.reset / scale),
+        )
+
+    def _gains(self, gains: Tensor) -> Affine:
+        """With no bias, and of any shape."""
+        clamped = gains.flatten().clamp(max=largest_gain(self.precision))
+        multiplier, shift = (part.view(gains.shape) for part in self._multipliers(clamped))
+        return self._affine(multiplier, shift, torch.zeros_like(gains))
+
+    def _bias(self, node: real.Conv | real.SumPool | real.Attention) -> Tensor:
+        """In its units, with the half that a leak after it floors away at every step."""
+        bias = node.bias / self.scales[node]
+        match self.readers[node]:
+            case [real.Leak(decay=decay)] if not isinstance(node, real.Attention):
+                return bias + (decay % 1 > 0) / 2
+        return bias
 
     def _rescaling(self, node: real.SumPool | real.Attention) -> Affine:
         scale = self.scales[node]
         gain = node.gain * self.scales[node.sources[0]] / scale
         fit = self._fit(node, gain, node.bias / scale)
-        return self._affine(*self._multipliers(gain * fit), node.bias / scale * fit)
+        return self._affine(*self._multipliers(gain * fit), self._bias(node) * fit)
 
     def _conv(self, node: real.Conv, common: dict[str, Any]) -> nodes.Conv:
         (source,) = node.sources
@@ -167,7 +198,7 @@ class _Quantizer:
         summed_steps = self.graph.steps if sums_steps else 1
         drop_bits = dropped_bits(node, self.scales[source], summed_steps, self.precision)
         unit = self.scales[source] * (1 << drop_bits)
-        weight, bias = node.weight * (unit / self.scales[node]), node.bias / self.scales[node]
+        weight, bias = node.weight * (unit / self.scales[node]), self._bias(node)
 
         steps = weight_steps(weight, self.precision) / summed_steps
         fit = self._fit(node, steps, bias)

@@ -1,8 +1,8 @@
 """The real value of one unit of each tensor.
 
-Pixels, spikes and their sums keep a scale of 1. Tensors joined by additions, max-pools and gathers
-are one stream, with one scale: a power of two times its grid, so that ties at a threshold are
-exact. The logits that Uncert scores have the scale that the token selector expects.
+Pixels, spikes and their sums keep a scale of 1. Tensors joined by additions, max-pools, leaks and
+gathers are one stream, with one scale: a power of two times its grid, so that ties at a threshold
+are exact. The logits that Uncert scores have the scale that the token selector expects.
 """
 
 import logging
@@ -14,8 +14,8 @@ from torch import Tensor
 from bishop_hw import numbers
 from bishop_sw.graph.nodes import Precision
 from bishop_sw.models.traced import nodes as real
-from bishop_sw.models.traced.graph import FloatGraph
-from bishop_sw.quantize.calibration import Statistics
+from bishop_sw.models.traced.graph import FEW_STEPS, FloatGraph
+from bishop_sw.quantize.calibration import Statistics, memory
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,9 @@ HEADROOM = 1.5
 """At least, above the greatest value in calibration. Rounding up to a power of two adds more."""
 THRESHOLD_UNITS = 128
 """A stream saturates on its outliers rather than leave a threshold fewer units than this."""
+MEMBRANE_HEADROOM = 2
+NARROW_SUM_BITS = 26
+"""Of the narrowest boards. The sum of a head's steps drops just enough bits to fit them."""
 
 Scaling = real.Conv | real.SumPool | real.Attention
 
@@ -66,6 +69,9 @@ def dropped_bits(node: real.Conv, source_scale: float, steps: int, precision: Pr
     (source,), bits = node.sources, precision.stream_bits
     if source.ceiling:
         return 0
+    if real.only_selects(node) and (steps > FEW_STEPS or isinstance(source, real.StepGain)):
+        excess = (steps - 1).bit_length() + numbers.STREAM_BITS - NARROW_SUM_BITS
+        return min(max(zero_bits(source, source_scale), excess), bits - 1)
     weights = node.weight / weight_steps(node.weight, precision).view(-1, 1, 1, 1)
     worst = int(weights.nan_to_num(0).abs().ceil().sum((1, 2, 3)).max()) * steps << bits - 1
     # One bit for the sign, and one for a multiplier that rounds down.
@@ -107,7 +113,7 @@ def _streams(graph: FloatGraph) -> list[list[real.Node]]:
     stream_of: dict[real.Node, list[real.Node]] = {}
     for node in graph.nodes:
         if not node.ceiling:
-            joined = node.sources if isinstance(node, real.Add | real.MaxPool) else ()
+            joined = node.sources if isinstance(node, real.Add | real.MaxPool | real.Leak) else ()
             joined = node.sources[:1] if isinstance(node, real.Gather) else joined
             members = [*dict.fromkeys(m for source in joined for m in stream_of[source]), node]
             stream_of |= dict.fromkeys(members, members)
@@ -121,7 +127,7 @@ def _scale(
     statistics: Statistics,
     precision: Precision,
 ) -> float:
-    neurons = [n for n in graph.nodes if isinstance(n, real.Neuron) and n.sources[0] in stream]
+    neurons = [n for n in graph.nodes if isinstance(n, real.Spiking) and n.sources[0] in stream]
     peak = max(statistics.peak[node] for node in stream)
     top, membrane_top, bias_top = (
         (1 << bits - 1) - 1
@@ -129,15 +135,19 @@ def _scale(
     )
     needs = [HEADROOM * peak / top]
     for neuron in neurons:
-        carried = sum(neuron.dynamics.decay**step for step in range(graph.steps))
-        needs.append(carried * statistics.peak[neuron.sources[0]] / membrane_top)
+        bound = memory(neuron, graph.steps) * statistics.peak[neuron.sources[0]]
+        seen = MEMBRANE_HEADROOM * statistics.membrane.get(neuron, bound)
+        needs.append(min(bound, seen) / membrane_top)
     for node in stream:
         if isinstance(node, Scaling):
             needs.append(float(node.bias.abs().max()) / bias_top)
             if source_scale := known.get(node.sources[0]):
                 step = _largest_step(node, source_scale, graph.steps, precision)
                 needs.append(step / largest_gain(precision))
-    thresholds = [abs(n.dynamics.threshold) for n in neurons if n.dynamics.threshold]
+        elif isinstance(node, real.StepGain):
+            step = float(node.gains.max()) * known.get(node.sources[0], 0)
+            needs.append(step / largest_gain(precision))
+    thresholds = [abs(kind.threshold) for n in neurons for kind in n.kinds if kind.threshold]
     base = next(filter(None, map(_grid, stream)), 1.0)
 
     def rounded_up(scale: float) -> float:

@@ -1,6 +1,5 @@
 """Runs the network and its graph side by side, so that a wrong trace never passes."""
 
-from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from bishop_hw.errors import InputError
 from bishop_sw.models import LIF
 from bishop_sw.models.traced import nodes
-from bishop_sw.models.traced.dynamics import Dynamics, column, margins
+from bishop_sw.models.traced.dynamics import column, margins
 from bishop_sw.models.traced.graph import FloatGraph, evaluate
 from bishop_sw.models.traced.network import StoredNeurons
 from bishop_sw.tracing.calls import leaves, mapped
@@ -64,9 +63,8 @@ def _unexplained(node: nodes.Node, x: Tensor, theirs: Tensor) -> Tensor:
     slack = NEAR_TIE * x.abs().amax((0, 1, 3, 4), keepdim=True)
     if isinstance(node, nodes.Staircase):
         return (theirs < evaluate(node, 1, x - slack)) | (theirs > evaluate(node, 1, x + slack))
-    assert isinstance(node, nodes.Neuron | nodes.VariedNeuron)
-    kinds: Sequence[Dynamics] = [node.dynamics] if isinstance(node, nodes.Neuron) else node.dynamics
-    above = margins(kinds, x.expand_as(theirs), theirs)
+    assert isinstance(node, nodes.Spiking)
+    above = margins(node.kinds, x.expand_as(theirs), theirs)
     return torch.where(theirs > 0, above < -slack, above > slack)
 
 

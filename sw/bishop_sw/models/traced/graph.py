@@ -15,6 +15,9 @@ from bishop_sw.models.traced.nodes import Node
 
 Observer = Callable[[Node, Tensor], Tensor | None]
 
+FEW_STEPS = 16
+"""Up to so many, a head sums over its inputs and the steps at once."""
+
 
 @dataclass(frozen=True, eq=False)
 class FloatGraph:
@@ -22,6 +25,13 @@ class FloatGraph:
     steps: int
     neurons: dict[str, str]
     """The node of each neuron module, by path. Equal neurons on one input share a node."""
+
+    @property
+    def head(self) -> Node:
+        """The layer that makes the logits, before any that only adds up its steps."""
+        last = self.nodes[-1]
+        adds_up = self.steps > FEW_STEPS and isinstance(last.sources[0], nodes.Conv)
+        return last.sources[0] if adds_up else last
 
     def run(self, x: Tensor, observe: Observer = lambda node, values: None) -> Tensor:
         """The logits of inputs, (N, C, H, W) or (N, T, C, H, W), in their float type.

@@ -103,10 +103,38 @@ class Neuron(Node):
     helper: bool = False
     """A part of a compound's lowering, with no counterpart in the network."""
 
+    @property
+    def kinds(self) -> tuple[Dynamics, ...]:
+        return (self.dynamics,)
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Comparator(Neuron):
     """A neuron that carries nothing from step to step."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class VariedNeuron(Node):
+    dynamics: tuple[Dynamics, ...]
+    """For each channel. They agree in `strict` and `subtractive`."""
+
+    @property
+    def kinds(self) -> tuple[Dynamics, ...]:
+        return self.dynamics
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Leak(Node):
+    """`v = decay * v + x` from zero: a synaptic current, or a membrane that nothing resets."""
+
+    decay: Tensor
+    """For each channel."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StepGain(Node):
+    gains: Tensor
+    """Steps x channels. It is a compound if any is negative."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -141,12 +169,6 @@ class Compound(Node):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class VariedNeuron(Compound):
-    dynamics: tuple[Dynamics, ...]
-    """For each channel. They agree in `strict` and `subtractive`."""
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
 class Staircase(Compound):
     """How many of the rising `edges` a value reaches. One that is `strict` must be exceeded."""
 
@@ -175,18 +197,10 @@ class Pad(Compound):
     """Of the node's shape, and zero inside."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class StepGain(Compound):
-    gains: Tensor
-    """Steps x channels."""
+def only_selects(node: Conv) -> bool:
+    """Whether no output has more than one weight."""
+    return bool(node.weight.flatten(1).count_nonzero(1).max() <= 1)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Leak(Compound):
-    """`v = decay * v + x` from zero: a synaptic current, or a membrane that nothing resets."""
-
-    decay: Tensor
-    """For each channel."""
-
-
+Spiking = Neuron | VariedNeuron
 Scores = Uncertainty | LinearScore

@@ -69,22 +69,6 @@ class Circuits(Builder):
         canvas = self.spread(when, (grid[0], grid[1]))
         return self.conv(canvas, table.flip(1, 2)[:, None], padding=padding)
 
-    def delayed(self, spikes: Node) -> Node:
-        """One step later, as `(now OR before) + (now AND before) - now`.
-
-        A membrane that keeps a quarter shows both: all older spikes leave less than 1/12.
-        """
-        either, both = (
-            self.make(
-                Neuron,
-                self.as_stream(spikes),
-                dynamics=Dynamics(decay=0.25, threshold=level + 1 / 6, subtractive=True),
-                helper=True,
-            )
-            for level in (0, 1)
-        )
-        return self.nonzero(self.total([self.scale(spikes, -1.0), either, both]))
-
     def digits(self, x: Node, count: int) -> list[Node]:
         """The bits of the whole number nearest to `x`, highest first, by successive comparison."""
         top, bits = 2.0 ** (count - 1), []

@@ -9,28 +9,29 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bishop_sw.models.traced import nodes
-from bishop_sw.models.traced.graph import FloatGraph
+from bishop_sw.models.traced.graph import FEW_STEPS, FloatGraph
 from bishop_sw.models.traced.nodes import Node
-from bishop_sw.tracing.builder import UnsupportedError, even_fill, selection
+from bishop_sw.tracing.builder import UnsupportedError, even_fill
 from bishop_sw.tracing.faults import Fault, refusal
 from bishop_sw.tracing.lowering import steps
 from bishop_sw.tracing.lowering.attention import attention, is_plain
 from bishop_sw.tracing.lowering.circuits import Circuits
 from bishop_sw.tracing.operations.whole import whole_range
 
-MAX_KINDS = 256
-"""Of neurons in one layer. Each costs a layer of its own."""
 _MEASURED_SAMPLES = 8
 
 
 def lower(graph: FloatGraph, x: NDArray[np.uint8]) -> FloatGraph:
     """A real factor of attention is cut into bits, whose range is measured on the samples `x`."""
-    return _Lowering(graph, x).run() if any(map(_is_compound, graph.nodes)) else graph
+    changes = graph.steps > FEW_STEPS or any(map(_is_compound, graph.nodes))
+    return _Lowering(graph, x).run() if changes else graph
 
 
 def _is_compound(node: Node) -> bool:
     if isinstance(node, nodes.Attention):
         return not is_plain(node)
+    if isinstance(node, nodes.Leak | nodes.VariedNeuron | nodes.StepGain):
+        return isinstance(node, nodes.StepGain) or bool(node.sources[0].ceiling)
     return isinstance(node, nodes.Compound) or (isinstance(node, nodes.Gate) and node.ceiling != 1)
 
 
@@ -40,20 +41,17 @@ class _Lowering:
         source = graph.nodes[0]
         assert isinstance(source, nodes.Input)
         self.circuits = Circuits(source, graph.steps)
-        self.stepwise: set[Node] = set()
-        """The nodes of which more than the mean over steps matters."""
-        for node in reversed(graph.nodes):
-            if node in self.stepwise or not isinstance(
-                node, nodes.Conv | nodes.SumPool | nodes.Add
-            ):
-                self.stepwise.update(node.sources)
 
     def run(self) -> FloatGraph:
         circuits, faults = self.circuits, []
         made: dict[Node, Node] = {circuits.source: circuits.source}
+        weighting = steps.last_weighting(self.graph)
         for node in self.graph.nodes[1:]:
             circuits.name = f"{node.name}.part"
             sources = [made[source] for source in node.sources]
+            if node is weighting:
+                made[node] = circuits.scale(sources[0], weighting.gains.mean())
+                continue
             try:
                 new = self.lowered(node, sources)
             except UnsupportedError as error:
@@ -64,7 +62,7 @@ class _Lowering:
             raise refusal(faults)
         by_name = {node.name: made[node] for node in self.graph.nodes}
         neurons = {path: by_name[name] for path, name in self.graph.neurons.items()}
-        return circuits.finish(made[self.graph.nodes[-1]], neurons)
+        return circuits.finish(steps.averaged(circuits, made[node], weighting), neurons)
 
     def lowered(self, node: Node, sources: list[Node]) -> Node:
         graph, x = self.circuits, sources[-1]
@@ -75,8 +73,6 @@ class _Lowering:
                     graph.compare(x, edge, exceeded, name=node.name, helper=helper)
                     for edge, exceeded in zip(edges, strict, strict=True)
                 )
-            case nodes.VariedNeuron() as neuron:
-                return self.varied(neuron, x)
             case nodes.Constant(table=table):
                 values = self.constant(table)
                 return graph.nonzero(values) if node.ceiling else values
@@ -94,37 +90,15 @@ class _Lowering:
                 )
             case nodes.StepGain(gains=gains):
                 return steps.step_gain(graph, x, gains)
-            case nodes.Leak(decay=decay):
-                return (steps.leak if node in self.stepwise else steps.mean_of_leak)(
-                    graph, x, decay
-                )
+            case nodes.Leak() | nodes.VariedNeuron():
+                sources = [graph.as_stream(x)]
             case nodes.Attention() as compound:
                 return attention(graph, compound, sources, lambda factor: self.peaks[factor])
         return graph.keep(replace(node, sources=tuple(sources)))
 
-    def varied(self, node: nodes.VariedNeuron, x: Node) -> Node:
-        """A layer for each kind, whose spikes then go back to their places."""
-        graph, kinds = self.circuits, dict.fromkeys(node.dynamics)
-        if len(kinds) > MAX_KINDS:
-            raise UnsupportedError(
-                f"has {len(kinds)} different decays or resets, and the limit is {MAX_KINDS}. "
-                "Round them to fewer"
-            )
-        terms = []
-        for kind in kinds:
-            channels = torch.tensor([i for i, each in enumerate(node.dynamics) if each == kind])
-            spikes = graph.neuron(graph.pick(x, channels), [kind])
-            terms.append(
-                graph.conv(spikes, selection(channels, len(node.dynamics)).transpose(0, 1))
-            )
-        return graph.compare(graph.total(terms), 0.5, name=node.name)
-
     def constant(self, table: Tensor) -> Node:
         graph = self.circuits
-        if len(table) == 1:
-            return graph.painted(table[0], graph.one())
-        steps.require_few(len(table))
-        return graph.total(graph.painted(each, graph.pulse(t)) for t, each in enumerate(table))
+        return graph.painted(table[0], graph.one()) if len(table) == 1 else steps.code(graph, table)
 
     @cached_property
     def peaks(self) -> dict[Node, float]:

@@ -1,93 +1,74 @@
-"""Compounds that treat the steps differently. Only spikes can be masked or delayed.
+"""Weights and codes that change from step to step, and the logits' mean over the steps."""
 
-So the linear layers before such a compound are repeated, once for each step, on altered spikes.
-"""
-
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
 
 import torch
 from torch import Tensor
 
-from bishop_sw.models.traced.graph import evaluate
-from bishop_sw.models.traced.nodes import Add, Conv, Gate, Node, SumPool
-from bishop_sw.tracing.builder import UnsupportedError
+from bishop_sw.models.traced.graph import FEW_STEPS, FloatGraph
+from bishop_sw.models.traced.nodes import Conv, Node, StepGain, SumPool, only_selects
+from bishop_sw.tracing.builder import UnsupportedError, selection
 from bishop_sw.tracing.lowering.circuits import Circuits
 
-MAX_STEPS = 64
-"""That such a compound may span."""
-FORGOTTEN = 2**-10
-"""The share of an input below which a leak has lost it."""
-
-
-def require_few(steps: int) -> None:
-    if steps > MAX_STEPS:
-        raise UnsupportedError(
-            f"spans {steps} steps. It costs a copy of its layer for each, and the limit is "
-            f"{MAX_STEPS}. Use fewer steps"
-        )
+MAX_CODES = 64
+"""Steps of a code that changes differently at each token. Each costs a layer."""
 
 
 def step_gain(graph: Circuits, x: Node, gains: Tensor) -> Node:
-    require_few(len(gains))
-    terms = []
-    for step in gains.any(1).nonzero().flatten().tolist():
-
-        def masked(spikes: Node, step: int = step) -> Node:
-            mask = graph.spread(graph.pulse(step), spikes.shape[1:])
-            return graph.make(Gate, mask, spikes)
-
-        terms += _altered(graph, x, masked, gains[step])
-    return graph.total(terms or [graph.scale(x, 0.0)])
+    """A multiplier has no sign, so negative gains take the negated source."""
+    signs = [1.0, -1.0] if gains.min() < 0 else [1.0]
+    return graph.total(
+        graph.make(
+            StepGain, graph.as_stream(graph.scale(x, sign)), gains=(sign * gains).clamp(min=0)
+        )
+        for sign in signs
+    )
 
 
-def leak(graph: Circuits, x: Node, decay: Tensor) -> Node:
-    lags = [lag for lag in range(1, graph.step_count) if decay.max() ** lag >= FORGOTTEN]
-    require_few(len(lags) + 1)
-
-    @cache
-    def delayed(spikes: Node, lag: int) -> Node:
-        return graph.delayed(delayed(spikes, lag - 1)) if lag else spikes
-
-    terms = [x]
-    for lag in lags:
-        terms += _altered(graph, x, partial(delayed, lag=lag), decay**lag)
-    return graph.total(terms)
-
-
-def mean_of_leak(graph: Circuits, x: Node, decay: Tensor) -> Node:
-    """With the same mean over the steps, for less: each input counts as long as it lasts."""
-    powers = decay ** torch.arange(graph.step_count)[:, None]
-    return step_gain(graph, x, powers.cumsum(0).flip(0))
+def code(graph: Circuits, table: Tensor) -> Node:
+    """A constant of steps x channels x height x width."""
+    drift = table - table[0]
+    common, lowest = drift[..., 0, 0], drift.amin((0, 2, 3))
+    if torch.allclose(drift, common[..., None, None], atol=1e-6 * float(table.abs().max())):
+        ones, still = (
+            graph.painted(each, graph.one())
+            for each in (torch.ones_like(table[0]), table[0] + lowest.view(-1, 1, 1))
+        )
+        return graph.add(step_gain(graph, ones, common - lowest), still)
+    if len(table) > MAX_CODES:
+        raise UnsupportedError(
+            f"has a code for each token at each of {len(table)} steps, and the limit is "
+            f"{MAX_CODES}. Add one code for the token and another for the step"
+        )
+    return graph.total(graph.painted(each, graph.pulse(t)) for t, each in enumerate(table))
 
 
-def _altered(graph: Circuits, x: Node, alter: Callable[[Node], Node], gain: Tensor) -> list[Node]:
-    """The terms of `gain * x`, if all spikes, and the one that carries the biases, are altered."""
+def last_weighting(graph: FloatGraph) -> StepGain | None:
+    """Weights for the steps after which all layers are linear, as when the last step is read.
 
-    @cache
-    def split(node: Node) -> tuple[Node, Tensor]:
-        """Its altered linear part, and its value for no spikes at all."""
-        if node.ceiling and not isinstance(node, Add):
-            nothing = torch.zeros(1, 1, *node.shape, dtype=torch.float64)
-            return graph.from_bits(map(alter, graph.bits(node))), nothing
-        if not isinstance(node, Conv | SumPool | Add):
-            raise UnsupportedError(
-                f"treats the steps differently, after '{node.name}'. Only linear layers can lie "
-                "between it and the spikes before it"
-            )
-        sources, offsets = zip(*map(split, node.sources), strict=True)
-        offset = evaluate(node, 1, *offsets)
-        if isinstance(node, Add):
-            return graph.add(*sources), offset
-        plain = replace(node, name=graph.name, sources=sources, bias=0 * node.bias)
-        return graph.keep(
-            replace(plain, pad_value=None) if isinstance(plain, Conv) else plain
-        ), offset
+    They commute with those layers, whose biases would drown in a range that holds the weights.
+    """
+    node = graph.nodes[-1]
+    while isinstance(node, Conv | SumPool):
+        (node,) = node.sources
+    if isinstance(node, StepGain) and node.gains.min() >= 0 and node.gains.any():
+        return node if (node.gains == node.gains[:, :1]).all() else None
+    return None
 
-    linear, offset = split(x)
-    table = offset[0, 0] * gain.view(-1, 1, 1)
-    return [
-        graph.scale(linear, gain),
-        *([graph.painted(table, alter(graph.one()))] if table.any() else []),
-    ]
+
+def averaged(graph: Circuits, logits: Node, weighting: StepGain | None) -> Node:
+    """The last node. A long sum over weights and steps at once would be too wide for any config.
+
+    So a head then gives each step's logits, and a layer of its own adds those up.
+    """
+    is_head = isinstance(logits, Conv) and not only_selects(logits)
+    if not (weighting or (is_head and graph.step_count > FEW_STEPS)):
+        return logits
+    classes, bias = logits.shape.channels, None
+    if isinstance(logits, Conv) and is_head:
+        logits, bias = graph.keep(replace(logits, bias=0 * logits.bias)), logits.bias
+    graph.name = "logits"
+    if weighting:
+        gains = weighting.gains[:, :1] / weighting.gains.mean()
+        logits = step_gain(graph, logits, gains.expand(-1, classes))
+    return graph.conv(logits, selection(torch.arange(classes), classes), bias)
