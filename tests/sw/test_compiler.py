@@ -6,6 +6,7 @@ import pytest
 from bishop_hw import PRESETS, isa
 from bishop_hw.errors import InputError
 from bishop_sw.compiler import Program, compile_graph
+from bishop_sw.compiler.limits import LimitError
 from bishop_sw.compiler.listing import listing
 from bishop_sw.graph import nodes
 from bishop_sw.graph.nodes import Precision
@@ -52,6 +53,42 @@ def test_a_shortcut_and_a_pooled_map_never_reach_memory():
 
     program = compile_graph(network(embedding, size=32), SMALL)
     assert [layer.homes.get("stream") for layer in program.layers].count("fused") >= 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs"),
+    [({"pool_words": 4}, 8), ({"pool_words": 512, "tokens": 4, "spike_kib": 1}, 128)],
+)
+def test_a_pool_that_the_pooler_has_no_room_for_is_a_layer(settings, inputs):
+    def halving(builder, x):
+        sums = builder.conv(builder.neuron(x), 8)
+        return builder.pool(nodes.MaxPool, builder.neuron(sums), (2, 2), (2, 2))
+
+    program = compile_graph(network(halving, size=8, channels=inputs), replace(SMALL, **settings))
+    assert any(layer.name.startswith("maxpool") for layer in program.layers)
+
+
+def events(channels):
+    builder = Builder(1, steps=4, shape=(2, 5, 5), still=False)
+    return builder.finish(builder.conv(builder.nodes[0], channels, (5, 5)))
+
+
+def test_event_counts_are_planes_where_memory_is_short():
+    """Instruction set 1 had only planes, and what fitted then must fit now."""
+    graph = events(32)
+    quick = compile_graph(graph, SMALL)
+    with pytest.raises(LimitError) as refusal:
+        compile_graph(graph, replace(SMALL, memory_kib=1))
+    lean = compile_graph(graph, replace(SMALL, **refusal.value.settings))
+    assert [each.inputs[0].bits_as_channels for each in (quick, lean)] == [True, False]
+    assert lean.executable.memory_bytes < quick.executable.memory_bytes / 2
+
+
+def test_weights_of_a_narrow_type_give_the_same_program():
+    graph = events(8)
+    source, first, *rest = graph.nodes
+    narrow = replace(graph, nodes=(source, replace(first, weight=first.weight.astype("i1")), *rest))
+    assert compile_graph(narrow, SMALL).executable == compile_graph(graph, SMALL).executable
 
 
 def test_a_program_survives_its_file(tmp_path):

@@ -1,8 +1,8 @@
 """Runs the compiler's stages, and puts their results together in one memory image."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from math import isfinite, prod
+from math import inf, isfinite, prod
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from bishop_hw.executable import Executable
 from bishop_hw.isa import Engine
 from bishop_sw.compiler.activity import ASSUMED_DENSITY, Activity, Tuning, tune
 from bishop_sw.compiler.channels import Values
+from bishop_sw.compiler.inputs import InputLayout
 from bishop_sw.compiler.layers import Attending, Convolution, Layer
 from bishop_sw.compiler.limits import Limit, LimitError, check_limits
 from bishop_sw.compiler.lower import Network, lower
@@ -48,9 +49,26 @@ def compile_graph(
     if threshold is not None and not (isfinite(threshold) and threshold >= 0):
         raise InputError(f"The stratifier's threshold is {threshold}. Give 0 or more spikes.")
     check_limits(graph, config)
-    network = lower(graph, config, values if isinstance(values, Mapping) else None)
-    alike = [(values, threshold)] * len(network.layers)
-    activity = tune(network, config, tuning(network.layers) if tuning else alike)
+    refusals = []
+    # Bits as channels take several times the weights, for which the memory may lack room.
+    for spreads in True, False:
+        network = lower(graph, config, values if isinstance(values, Mapping) else None, spreads)
+        alike = [(values, threshold)] * len(network.layers)
+        try:
+            return _link(graph, network, config, batch, tuning(network.layers) if tuning else alike)
+        except LimitError as refusal:
+            refusals.append(refusal)
+        if not _spreads(network.inputs.values()):
+            break
+    raise min(refusals, key=lambda refusal: refusal.limits[0].needed or inf)
+
+
+def _spreads(inputs: Iterable[InputLayout]) -> bool:
+    return any(layout.bits_as_channels for layout in inputs)
+
+
+def _link(graph: Graph, network: Network, config: Config, batch: int, tuning: Tuning) -> Program:
+    activity = tune(network, config, tuning)
     plan = make_plan(network, config, batch)
 
     input_bytes, addresses = 0, {}
@@ -97,8 +115,8 @@ def check_batch(batch: int) -> None:
 
 def with_activity(program: Program, values: Values | float) -> Program:
     """The same instructions, with the layers' activity measured on other `values`."""
-    config = program.config
-    network = lower(program.graph, config, values if isinstance(values, Mapping) else None)
+    config, known = program.config, values if isinstance(values, Mapping) else None
+    network = lower(program.graph, config, known, _spreads(program.inputs))
     activity = tune(network, config, [(values, layer.threshold) for layer in program.layers])
     pairs = zip(program.layers, activity.values(), strict=True)
     layers = tuple(replace(old, **new._asdict()) for old, new in pairs)

@@ -52,13 +52,14 @@ class Network:
         return [self.logits, *self.readouts]
 
 
-def lower(graph: Graph, config: Config, values: Values | None) -> Network:
-    return _Lowering(graph, config, values).run()
+def lower(graph: Graph, config: Config, values: Values | None, spreads: bool = True) -> Network:
+    """It `spreads` the bits of event counts over channels, where that is quicker."""
+    return _Lowering(graph, config, values, spreads).run()
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, config: Config, values: Values | None) -> None:
-        self.graph, self.config = graph, config
+    def __init__(self, graph: Graph, config: Config, values: Values | None, spreads: bool) -> None:
+        self.graph, self.config, self.spreads = graph, config, spreads
         self.places = place_channels(graph, config, values)
         self.readers = Counter(source for node in graph.nodes for source in node.sources)
         self.readers.update(name for name, _ in graph.readouts)
@@ -145,7 +146,8 @@ class _Lowering:
             source = self.input(layout)
             window = window._replace(padding=(0, 0)) if layout.pad_value else window
             if layout.bits_as_channels:
-                weight = np.concatenate([weight << bit for bit in range(layouts.INPUT_BITS)], 1)
+                worths = 1 << np.arange(layouts.INPUT_BITS)
+                weight = np.concatenate(np.multiply.outer(worths, weight), 1)
         else:
             source = self.as_planes(node.sources[0], node.drop_bits)
         layer = self.convolve(node, source, weight, node.groups, window, node.affine)
@@ -374,7 +376,7 @@ class _Lowering:
         words = 2 * ceil_div(node.shape.channels * layouts.INPUT_BITS, size)
         quicker = words < layouts.INPUT_BITS * ceil_div(node.shape.channels, size)
         plain = not (layout.still or reader.sum_steps) and reader.groups == 1
-        return replace(layout, bits_as_channels=plain and quicker)
+        return replace(layout, bits_as_channels=self.spreads and plain and quicker)
 
     def input(self, layout: InputLayout) -> Tensor:
         node, border = self.graph.nodes[0], layout.border

@@ -93,15 +93,16 @@ def _blocks_at_once(layer: Convolution, config: Config) -> int:
 
 
 def can_pool(layer: Convolution, kernel: int, config: Config) -> bool:
-    """Whether the pooler and the buffers have room for the sums of one pooled token."""
+    """Whether the pooler and the buffers have room for the least tile: one bundle, pooled."""
     source, window, slicing = layer.sources[0], layer.window, slice_layer(layer, config)
-    slots = layer.output.chunks * layer.twins * config.beats
-    rows, columns = (len(window.reach(n, range(kernel), range(window.kernel[n]))) for n in (0, 1))
+    tokens, slots = layer.tokens(config), layer.output.chunks * layer.twins * config.beats
+    swept = range(kernel), range(kernel + 2 * (tokens - 1))
+    rows, columns = (len(window.reach(n, swept[n], range(window.kernel[n]))) for n in (0, 1))
     cells = layer.words * source.depth * rows * columns
     partials = kernel * kernel * config.tokens * slots
     return (
-        slots <= min(config.pool_slots, config.pool_words)
-        and cells <= config.spike_words // 4
+        slots <= min(config.pool_slots, config.pool_words // tokens)
+        and cells <= config.spike_words // 3
         and not slicing.piecewise
         and (not slicing.split or partials <= config.partial_words)
     )
