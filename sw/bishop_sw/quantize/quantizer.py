@@ -22,6 +22,7 @@ from bishop_sw.models.traced import nodes as real
 from bishop_sw.models.traced.dynamics import TIE, Dynamics
 from bishop_sw.models.traced.graph import FloatGraph
 from bishop_sw.quantize.calibration import Statistics, calibrate
+from bishop_sw.quantize.resting import with_resting_spikes
 from bishop_sw.quantize.rounding import round_weights
 from bishop_sw.quantize.scales import (
     choose_scales,
@@ -79,7 +80,7 @@ def quantize(
     names = {node.name: node for node in traced.nodes}
     read = [*traced.head.sources, *(names[traced.neurons[path]] for path in watched)]
     graph = Graph(
-        nodes=tuple(map(quantizer.convert, traced.nodes)),
+        nodes=with_resting_spikes(traced, map(quantizer.convert, traced.nodes), precision),
         steps=traced.steps,
         precision=precision,
         logit_scale=quantizer.scales[traced.nodes[-1]],
