@@ -15,7 +15,7 @@ from bishop_sw.graph.golden import BATCH_VALUES
 from bishop_sw.models.traced.dynamics import column, margins
 from bishop_sw.models.traced.graph import FloatGraph
 from bishop_sw.models.traced.nodes import Conv, Node, Spiking, StepGain
-from bishop_sw.quantize.rounding import MAX_TAPS, Covariance
+from bishop_sw.quantize.rounding import MAX_TAPS, Covariance, ternary_channels
 
 LONG_MEMORY = 6
 """Steps' worth of input. A membrane that holds less fits wherever its input does."""
@@ -52,6 +52,7 @@ def calibrate(graph: FloatGraph, x: NDArray[np.uint8], covariances: bool = True)
     mean = {node: torch.zeros(node.shape, dtype=torch.float32) for node in graph.nodes}
     most_taps = MAX_TAPS if covariances else 0
     narrow = [n for n in graph.nodes if isinstance(n, Conv) and n.weight[0].numel() <= most_taps]
+    narrow = [node for node in narrow if not ternary_channels(node.weight).all()]
     covariance: dict[Node, Covariance] = {node: Covariance(node) for node in narrow}
 
     slow = [

@@ -57,6 +57,12 @@ class Covariance:
         return covariance + damping.view(-1, 1, 1) * torch.eye(taps)
 
 
+def ternary_channels(weight: Tensor) -> Tensor:
+    """For each output channel, whether its weights have one size or none, and need no rounding."""
+    sizes = weight.abs().flatten(1)
+    return ((sizes == sizes.amax(1, keepdim=True)) | (sizes == 0)).all(1)
+
+
 def round_weights(weight: Tensor, limit: int, covariance: Covariance | None) -> Tensor:
     """Whole numbers within `limit` either way. Weights that nearly are so already stay there."""
     nearest = weight.round().clamp(-limit, limit)

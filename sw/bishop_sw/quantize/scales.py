@@ -16,6 +16,7 @@ from bishop_sw.graph.nodes import Precision
 from bishop_sw.models.traced import nodes as real
 from bishop_sw.models.traced.graph import FEW_STEPS, FloatGraph
 from bishop_sw.quantize.calibration import Statistics, memory
+from bishop_sw.quantize.rounding import ternary_channels
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +100,10 @@ def _grid(node: real.Node) -> float | None:
 
 def weight_steps(weight: Tensor, precision: Precision) -> Tensor:
     """Per output channel, the weight that one integer stands for. Ternary channels stay ternary."""
-    sizes = weight.abs().flatten(1)
-    peak = sizes.amax(1)
-    ternary = ((sizes == peak[:, None]) | (sizes == 0)).all(1)
-    return torch.where(ternary, peak, peak / ((1 << precision.weight_bits - 1) - 1))
+    peak = weight.abs().flatten(1).amax(1)
+    return torch.where(
+        ternary_channels(weight), peak, peak / ((1 << precision.weight_bits - 1) - 1)
+    )
 
 
 def largest_gain(precision: Precision) -> float:

@@ -36,7 +36,9 @@ def attention(
         if len(of_values) > spikes.shape.channels or (wide != width and not is_values):
             spikes = graph.copy(spikes, of_values if is_values else of_keys)
         _, rows, columns = spikes.shape
-        return graph.nonzero(_resized(graph, spikes, (grid[0] - rows, grid[1] - columns)))
+        for by in (0, grid[1] - columns), (grid[0] - rows, 0):  # two short kernels, not a square
+            spikes = graph.nonzero(_resized(graph, spikes, by))
+        return spikes
 
     factors = [
         [
