@@ -5,10 +5,11 @@ import json
 
 import numpy as np
 from PIL import Image
-from safetensors.torch import load_file
 
+from bishop_sw.checkpoints import import_checkpoint
 from bishop_sw.data import Preprocessing
-from bishop_sw.models import Model, build, make_spec
+from bishop_sw.models import Model, make_spec
+from bishop_sw.workload import workload
 
 VECTORS = (
     *(
@@ -39,18 +40,28 @@ def cifar10(shared, split, count):
     return np.stack(images), labels[:count]
 
 
+def vector_path(shared, name):
+    return shared / "reference" / ("vectors" if name in VECTORS else "more_vectors") / name
+
+
 def vector_model(shared, name):
-    """One of `VECTORS` and its two inputs as uint8: N x C x H x W, or N x T x C x H x W of events.
+    """A vector's model and its two inputs as uint8: N x C x H x W, or N x T x C x H x W of events.
 
     The images' normalised floats are rounded and clipped to pixels, normalised as CIFAR-10's are.
     """
-    path = shared / "reference/vectors" / name
+    path = vector_path(shared, name)
     model = _reference_model(path, **CIFAR10)
     x = np.load(path.with_suffix(".io.npz"))["input"]
     if model.preprocessing.kind == "image":
         mean, std = (np.reshape(CIFAR10[key], (3, 1, 1)) for key in ("mean", "std"))
         x = (x * std + mean) * 255
     return model, x.round().clip(0, 255).astype(np.uint8)
+
+
+def tiny_workload(arch, side=32, **settings):
+    """With one block in each stage."""
+    sizes = {"width": 16, "heads": 2, "depths": [1] * len(make_spec(arch).depths), "samples": 2}
+    return workload(arch, image_size=side, classes=5, **sizes | settings)
 
 
 def workload_model(shared, name):
@@ -61,24 +72,9 @@ def workload_model(shared, name):
 def _reference_model(path, **normalisation):
     facts = json.loads(path.with_suffix(".json").read_text())
     sizes = facts["effective"]
-    stem, *widths = sizes.get("widths", [None])
-    spec = make_spec(
-        facts["variant"],
-        width=sizes.get("embed_dim"),
-        stem=stem and (stem,),
-        widths=widths or None,
-        mlp_ratio=sizes.get("mlp_ratio"),
-        depths=sizes["stage_depths"],
-        heads=sizes.get("heads"),
-        time_steps=sizes["time_steps"],
-        in_channels=sizes["in_channels"],
-        classes=sizes["num_classes"],
-    )
-    network = build(spec)
-    tensors = load_file(path.with_suffix(".safetensors"))
-    network.load_state_dict(
-        {key: tensors[key].view(like.shape) for key, like in network.state_dict().items()}
-    )
+    settings = {key: sizes.get(key) for key in ("heads", "time_steps", "image_size")}
+    model = import_checkpoint(path.with_suffix(".safetensors"), facts["variant"], **settings).model
+    network, spec = model.network, model.spec
     size = sizes["image_size"]
     frame = {"channels": spec.in_channels, "height": size, "width": size}
     if spec.dataset == "dvs":

@@ -15,7 +15,7 @@ from bishop_sim.system.design import MemorySettings
 from bishop_sw.compiler import Program, compile_graph
 from bishop_sw.graph import golden, nodes
 from bishop_sw.graph.nodes import Graph, Node
-from verification.networks import BLOCKS, Builder, Samples
+from verification.networks import ATTENDING_BLOCKS, BLOCKS, Builder, Samples
 
 Regime = Literal[
     "lively", "no spikes", "all spikes", "extreme weights", "saturation", "odd neurons"
@@ -96,7 +96,7 @@ class Case:
 
 def cases(config: Config) -> strategies.SearchStrategy[Case]:
     """Cases that use only the units that `config` has."""
-    absent = {"attention", "pruned_attention"} if not config.attention_keys else set()
+    absent = set(ATTENDING_BLOCKS) if not config.attention_keys else set()
     absent |= set() if config.max_tokens else {"token_pruning"}
     blocks = strategies.sampled_from([block for block in BLOCKS if block not in absent])
     sides = strategies.integers(1, 7)

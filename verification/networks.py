@@ -20,7 +20,9 @@ BLOCKS = (
     *("spike_residual", "stream_shortcut", "attention", "token_attention"),
     *("pruned_attention", "token_pruning", "downsampling"),
     *("varied_neurons", "synapse", "step_scale"),
+    *("products", "step_sums", "channel_gate"),
 )
+ATTENDING_BLOCKS = {"attention", "pruned_attention", "products", "step_sums"}
 
 
 class Builder:
@@ -156,12 +158,13 @@ class Builder:
         main = self.conv(self.neuron(x), 9, (3, 3), (2, 2), (1, 1))
         return self.add(nodes.Add, main, self.conv(x, 9, stride=(2, 2), drop_bits=self.pick(6, 9)))
 
-    def attention(self, x: Node, pruned: bool = False) -> Node:
+    def attention(self, x: Node, pruned: bool = False, sum_steps: bool = False) -> Node:
         heads, width, spikes = self.pick(1, 2, 3), self.pick(1, 4, 12, 20), self.neuron(x)
         qkv = [self.neuron(self.conv(spikes, heads * width)) for _ in range(3)]
-        gain = min(30_000 // (width * x.shape.height * x.shape.width) + 1, 4000)
+        terms = width * x.shape.height * x.shape.width * (self.steps if sum_steps else 1)
+        gain = min(30_000 // terms + 1, 4000)
         affine = Affine(*(np.full(heads * width, value) for value in (16 * gain, 4, 0)))
-        fields: dict[str, Any] = {"heads": heads, "affine": affine}
+        fields: dict[str, Any] = {"heads": heads, "affine": affine, "sum_steps": sum_steps}
         if pruned:
             fields["bundle"] = (self.pick(1, 2, 4, 8), self.pick(1, 2, 4, 8, 16))
             for name in ("query_threshold", "key_threshold"):
@@ -171,6 +174,45 @@ class Builder:
 
     def pruned_attention(self, x: Node) -> Node:
         return self.attention(x, pruned=True)
+
+    def step_sums(self, x: Node) -> Node:
+        """As levels run: layers that sum trains of spikes, for readers that need every step."""
+        summed = self.conv(self.neuron(x), self.pick(5, 19), *self.window(), sum_steps=True)
+        summed.affine.multiplier[:] //= self.steps
+        return self.attention(summed, sum_steps=True)
+
+    def products(self, x: Node) -> Node:
+        """Spikes times keys, neurons on that map, and those times values."""
+        heads, width, spikes = self.pick(1, 2, 3), self.pick(1, 4, 12, 20), self.neuron(x)
+        window, chosen = self.window(), self.neuron(self.conv(spikes, heads * width))
+        for over_tokens in False, True:
+            factor, drop_bits = self.conv(spikes, heads * width, *window), self.pick(6, 6, 13, None)
+            factor = self.neuron(factor) if drop_bits is None else factor
+            kept = width if over_tokens else factor.shape.height * factor.shape.width
+            spread = (8000 / 2**drop_bits if drop_bits else 2) * (chosen.shape[0] / heads) ** 0.5
+            by_head = self.affine(heads, 10_000 / spread)
+            multiplier, shift = (part.repeat(kept) for part in (by_head.multiplier, by_head.shift))
+            product = self.add(
+                nodes.Product,
+                *(chosen, factor),
+                shape=x.shape._replace(channels=heads * kept),
+                heads=heads,
+                affine=Affine(multiplier, shift, np.zeros(heads * kept, np.int64)),
+                over_tokens=over_tokens,
+                drop_bits=drop_bits or 0,
+            )
+            chosen = self.neuron(product, 2000)
+        return self.add(nodes.Add, x, self.conv(chosen, x.shape.channels))
+
+    def channel_gate(self, x: Node) -> Node:
+        """One token goes to all, by kernels as long as the map with all but one tap in padding."""
+        (channels, height, width), gate = x.shape, self.neuron(self.mean(x), 1000)
+        for kernel in (height, 1), (1, width):
+            padding = kernel[0] - 1, kernel[1] - 1
+            gate = self.neuron(self.conv(gate, channels, kernel, (1, 1), padding, groups=channels))
+        return self.add(
+            nodes.Add, x, self.conv(self.add(nodes.Gate, gate, self.neuron(x)), channels)
+        )
 
     def token_pruning(self, x: Node) -> Node:
         tokens, one = x.shape.height * x.shape.width, x.shape._replace(channels=1)
@@ -237,7 +279,7 @@ class Builder:
 
 
 def random_network(seed: int) -> tuple[Graph, Samples]:
-    """A graph, and two inputs for it. Any sixteen seeds in a row use every kind of block."""
+    """A graph, and two inputs for it. Seeds in a row begin with each kind of block in turn."""
     random = np.random.default_rng(seed)
     steps, still = int(random.choice([1, 2, 4, 4, 5, 9])), bool(random.integers(2))
     shape = tuple(random.integers(1, (4, 8, 8)).tolist())

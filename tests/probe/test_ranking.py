@@ -11,7 +11,6 @@ import bishop
 from bishop_hw.errors import InputError
 from bishop_sw import container
 from bishop_sw.graph import nodes
-from bishop_sw.graph.check import check
 from bishop_sw.graph.golden import evaluate
 from bishop_sw.methods.probe.backbone import Backbone
 from bishop_sw.methods.probe.routes import routes_of
@@ -92,15 +91,12 @@ def test_the_selector_keeps_the_route_that_the_probe_reports(model, images, foun
         assert after[:, sample].equal(before[:, sample][..., np.sort(route)])
 
 
-def test_a_sum_over_steps_may_rank_tokens_and_nothing_else(tiny):
+def test_tokens_are_ranked_by_a_sum_over_steps(tiny):
     made = tiny("maxformer_cifar")
     graph = quantize(ranked(made.model), made.inputs)
     gather = next(node for node in graph.nodes if isinstance(node, nodes.Gather))
     scores = gather.sources[1]
     assert evaluate(graph, made.inputs, keep=True).tensors[scores].shape == (2, 1, 1, 3, 3)
-    misused = [replace(n, sources=(scores, scores)) if n is gather else n for n in graph.nodes]
-    with pytest.raises(InputError, match="sum_steps"):
-        check(replace(graph, nodes=tuple(misused)))
 
 
 def test_the_probed_block_is_the_one_that_prunes(model, images):

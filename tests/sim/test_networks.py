@@ -14,7 +14,7 @@ from bishop_sw.graph import nodes
 from bishop_sw.graph.golden import evaluate
 from bishop_sw.models import LIF, MeanSteps, Model, RepeatSteps, SelfAttention, load_model
 from bishop_sw.quantize import quantize
-from helpers import VECTORS, vector_model
+from helpers import MORE_VECTORS, VECTORS, tiny_workload, vector_model
 from rtl import DENSE_ONLY, SMALL, SPARSE_ONLY, compiled
 from verification.networks import BLOCKS, Builder, random_network
 from verification.regression import run_checked
@@ -57,6 +57,28 @@ def test_random_networks_are_lively():
 def test_reference_model(name, shared):
     model, samples = vector_model(shared, name)
     run_checked(compiled(quantize(model, samples), SMALL, samples[:1]), samples[:1])
+
+
+@pytest.mark.parametrize(
+    ("arch", "settings"),
+    [
+        ("sdt_dvs", {"side": 12, "time_steps": 5}),
+        ("metaspikeformer_imagenet", {"time_steps": 2}),
+        ("espikeformer_imagenet", {}),
+        ("spikingresformer_imagenet", {"side": 48, "time_steps": 3}),
+    ],
+)
+def test_a_family_with_operations_of_its_own(arch, settings):
+    made = tiny_workload(arch, **settings)
+    sample = made.inputs[:1]
+    run_checked(compiled(quantize(made.model, made.inputs), SMALL, sample), sample)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", MORE_VECTORS)
+def test_later_reference_model_on_large(name, shared):
+    model, samples = vector_model(shared, name)
+    run_checked(compiled(quantize(model, samples), PRESETS["large"], samples), samples[:1])
 
 
 def test_configs_that_differ_in_every_setting_give_the_same_logits(fashion):

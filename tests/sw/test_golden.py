@@ -26,7 +26,7 @@ def every_kind(seed=0, still=True, precision=Precision()):  # noqa: B008
     big, small, point = Shape(4, 5, 4), Shape(4, 3, 2), Shape(4, 1, 1)
     window = {"kernel": (3, 3), "stride": (2, 2), "padding": (1, 1)}
     whole = {"kernel": (3, 2), "stride": (1, 1), "padding": (0, 0)}
-    one = 1 << precision.decay_bits
+    one, by_head = 1 << precision.decay_bits, {"heads": 2, "drop_bits": 3}
 
     def affine(shift, channels=4):
         multiplier, bias = (
@@ -59,7 +59,33 @@ def every_kind(seed=0, still=True, precision=Precision()):  # noqa: B008
         conv("count", "q", Shape(2, 3, 2), (2, 1, 1), 10, groups=2),
         neuron("open", "count", Shape(2, 3, 2), threshold=0, decay=0),
         nodes.Gate(name="gate", sources=("open", "k"), shape=small),
-        nodes.Add(name="join", sources=("mix", "gate"), shape=small),
+        nodes.Product(
+            name="map",
+            sources=("q", "stem"),
+            shape=Shape(40, 3, 2),
+            affine=affine(16, 40),
+            **by_head,
+        ),
+        neuron("chosen", "map", Shape(40, 3, 2), decay=0),
+        nodes.Product(
+            name="weighed",
+            sources=("chosen", "stem"),
+            shape=small,
+            affine=affine(16),
+            over_tokens=True,
+            **by_head,
+        ),
+        nodes.Attention(
+            name="total",
+            sources=tuple("qkq"),
+            shape=small,
+            heads=1,
+            affine=affine(10),
+            sum_steps=True,
+        ),
+        nodes.Add(name="products", sources=("weighed", "total"), shape=small),
+        nodes.Add(name="gated", sources=("mix", "gate"), shape=small),
+        nodes.Add(name="join", sources=("gated", "products"), shape=small),
         nodes.SumPool(name="mean", sources=("join",), shape=point, affine=affine(22), **whole),
         conv("head", "mean", Shape(3, 1, 1), (4, 1, 1), 22, sum_steps=True),
     )
@@ -127,7 +153,13 @@ def by_definition(graph, sample):
                 q, k, v = (
                     s.reshape(graph.steps, node.heads, -1, x[0, 0].size) for s in (x, *others)
                 )
-                y = affine(np.einsum("thcn,thcm,thdm->thdn", q, k, v).reshape(x.shape))
+                sums = np.einsum("thcn,thcm,thdm->thdn", q, k, v).reshape(x.shape)
+                y = affine(np.broadcast_to(sums.sum(0), x.shape) if node.sum_steps else sums)
+            case nodes.Product():
+                s, z = (a.reshape(graph.steps, node.heads, -1, a[0, 0].size) for a in (x, *others))
+                z = np.minimum(z + 2**node.drop_bits // 2, 2 ** (precision.stream_bits - 1) - 1)
+                rule = "thmn,thcm->thcn" if node.over_tokens else "thcn,thcm->thmn"
+                y = affine(np.einsum(rule, s, z >> node.drop_bits).reshape(-1, *node.shape))
             case nodes.Neuron():
                 y, carry = np.empty_like(x), 0
                 for t in range(graph.steps):
@@ -227,7 +259,7 @@ def test_damaged_or_newer_storage_is_refused():
     [
         ("stem", {"weight": np.full((4, 2, 3, 1), 128)}, "weight of 128 is outside"),
         ("stem", {"stride": (2, 1)}, "its shape is"),
-        ("stem", {"sum_steps": True}, "comes last"),
+        ("head", {"sum_steps": False}, "comes last"),
         ("shortcut", {"groups": 1}, "do not fit 4 channels"),
         ("shortcut", {"pad_value": np.zeros(4, int)}, "only to the whole Input"),
         ("add", {"sources": ("max", "q")}, "come before"),
@@ -236,6 +268,8 @@ def test_damaged_or_newer_storage_is_refused():
         ("q", {"decay": 0.5}, "not an integer"),
         ("mix", {"sources": ("q", "add", "v")}, "must be spikes"),
         ("mix", {"heads": 3}, "do not divide"),
+        ("map", {"sources": ("add", "stem")}, "must be spikes"),
+        ("map", {"over_tokens": True}, "do not fit"),
         ("mix", {"affine": Affine(*np.ones((3, 4), int))}, "shifts must be among"),
     ],
 )

@@ -13,12 +13,12 @@ from bishop_sw.models.activity import watch_spikes
 from bishop_sw.models.families import outline
 from bishop_sw.models.inputs import make_preprocessing
 from bishop_sw.training import evaluate
-from helpers import MORE_VECTORS, VECTORS
+from helpers import MORE_VECTORS, VECTORS, vector_path
 
 
 @pytest.mark.parametrize("name", VECTORS + MORE_VECTORS)
 def test_vector_gives_the_authors_logits_and_spikes(shared, name):
-    path = shared / "reference" / ("vectors" if name in VECTORS else "more_vectors") / name
+    path = vector_path(shared, name)
     facts = json.loads(path.with_suffix(".json").read_text())
     settings = {key: facts["effective"].get(key) for key in ("heads", "time_steps", "image_size")}
     network = load(path.with_suffix(".safetensors"), name, **settings).double()

@@ -82,11 +82,14 @@ def work(instruction: isa.Compute, layer: LayerInfo, config: Config) -> Work:
             tail = tile_beats + one_pass * bool(config.sparse_lanes) / 2
             cycles = through_generator(cores, latencies.dense_core(config) + tail)
         case isa.Attend(slices=slices, token_chunks=chunks):
-            groups = max(ceil(scan.rows * layer.kept_keys / config.attention_keys), 1)
+            keys = layer.keys or scan.rows * layer.kept_keys
+            groups = max(ceil(keys / config.attention_keys), 1)
             cell = layer.kept_queries * max(groups, config.beats)
             cell += (1 - layer.kept_queries) * config.beats
             scoring = groups * chunks * slices
-            cycles = through_generator(tiles * cell, _ATTENTION + scoring + config.beats)
+            cycles = through_generator(
+                tiles * drain.parts * cell, _ATTENTION + scoring + config.beats
+            )
         case isa.OnHead():
             cycles = reads + 2
         case isa.Score(chunks=chunks, class_groups=groups, logit_steps=last_steps):

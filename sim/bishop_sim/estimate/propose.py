@@ -26,6 +26,7 @@ from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.limits import within_limits
 from bishop_sw.compiler.tensors import ceil_div
 from bishop_sw.graph import nodes
+from bishop_sw.graph.check import number_bounds
 from bishop_sw.graph.nodes import Graph
 
 ROUTABLE = 0.75
@@ -85,7 +86,8 @@ def _shapes(graph: Graph, board: Board) -> Iterator[Config]:
         "pool_words": 128 * (nodes.MaxPool in kinds),
     }
     limits = {"max_keys": 16, "attention_words": 16, "max_head_width": 32, "sum_bits": 22}
-    lanes, keys = (0, 1, 2, 4, 8, 16), (1, 2, 4) if nodes.Attention in kinds else (0,)
+    attends = kinds & {nodes.Attention, nodes.Product}
+    lanes, keys = (0, 1, 2, 4, 8, 16), (1, 2, 4) if attends else (0,)
     for steps, channels, attention_keys in product((2, 4, 8), (8, 16, 32), keys):
         sizes = {"steps": steps, "channels": channels, "attention_keys": attention_keys}
         least = {"tokens": 1, "dense_lanes": 1, "sparse_lanes": 0, "neuron_channels": 1}
@@ -114,6 +116,11 @@ def _rough_cycles(graph: Graph, c: Config, density: float) -> float:
         elif isinstance(node, nodes.Attention):
             groups = node.heads * ceil_div(channels // node.heads, c.channels)
             total += groups * height * width * max(height * width / c.attention_keys, c.beats)
+        elif isinstance(node, nodes.Product):
+            words = ceil_div(graph.by_name[node.sources[1]].shape.channels, c.channels)
+            keys = prod(graph.by_name[node.sources[1]].shape[1:])
+            planes = max(map(abs, number_bounds(graph, node))).bit_length()
+            total += planes * words * height * width * max(keys / c.attention_keys, c.beats)
         elif isinstance(node, nodes.MaxPool | nodes.SumPool) and not (
             isinstance(node, nodes.MaxPool) and node.stride == (2, 2)  # the pooler's
         ):

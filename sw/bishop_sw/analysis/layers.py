@@ -110,6 +110,7 @@ class _GoldenRunner:
             changes = isinstance(
                 node, nodes.Neuron | nodes.Leak | nodes.StepScale
             ) or not self._still.issuperset(node.sources)
+            changes &= not getattr(node, "sum_steps", False)
             if node.still if isinstance(node, nodes.Input) else not changes:
                 self._still.add(node.name)
 
@@ -130,6 +131,8 @@ def _kind(node: object) -> str | None:
             return "conv"
         case nodes.Attention() | real.Attention():
             return "attention"
+        case nodes.Product() | real.Product():
+            return "product"
     return None
 
 
@@ -150,6 +153,8 @@ class _Tally:
             self._spikes.add(x)
         if self._kind == "conv":
             self._operations += operations.of_convolution(self._node, x)
+        elif self._kind == "product":
+            self._operations += operations.of_product(self._node, x)
         elif self._kind == "attention":
             self._operations += operations.of_attention(self._node, x, *others)
 

@@ -22,6 +22,11 @@ def of_convolution(node: nodes.Conv | real.Conv, x: Tensor) -> int:
     return int(met.sum()) * (outputs // node.groups)
 
 
+def of_product(node: nodes.Product | real.Product, spikes: Tensor) -> int:
+    """One for each number that a spike selects."""
+    return int(spikes.count_nonzero()) * (node.shape.channels // node.heads)
+
+
 def of_attention(node: nodes.Attention | real.Attention, *sources: Tensor) -> int:
     """After ECP: one for each pair of spikes in `Q K^T`, and in `S V` for each score and spike."""
     q, k, v = (x.float().flatten(3).unflatten(2, (node.heads, -1)).mT for x in sources)

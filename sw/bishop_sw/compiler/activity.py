@@ -15,7 +15,15 @@ from bishop_hw import isa, latencies, layouts
 from bishop_hw.config import Config
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.inputs import InputLayout
-from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Scoring, Stepping
+from bishop_sw.compiler.layers import (
+    Attending,
+    Convolution,
+    Gathering,
+    Layer,
+    Multiplying,
+    Scoring,
+    Stepping,
+)
 from bishop_sw.compiler.lower import Network
 from bishop_sw.compiler.tensors import ceil_div, even_pieces
 from bishop_sw.graph.sparsity import pruned_rows
@@ -62,9 +70,13 @@ def tune(network: Network, config: Config, tuning: Tuning) -> dict[Layer, Activi
             layer.cycles_per_tile = cycles * repeats
             rate = times[layer.threshold][0] / layer.taps
             activity[layer] = Activity(float(windows.mean()), float((spikes > 0).mean()), rate)
+        elif isinstance(layer, Multiplying):
+            key_groups = ceil_div(len(layer.blocks[0]), config.attention_keys)
+            layer.cycles_per_tile = layer.passes * max(key_groups, config.beats)
         elif isinstance(layer, Attending):
             key_groups = ceil_div(source.height * source.width, config.attention_keys)
             layer.cycles_per_tile = max(key_groups, config.beats) + 2
+            layer.cycles_per_tile *= source.chunks if layer.sum_steps else 1
             if layer.query_threshold or layer.key_threshold:
                 queries, keys = (_kept_share(layer, config, inputs, which) for which in (0, 1))
                 activity[layer] = Activity(kept_queries=queries, kept_keys=keys)

@@ -3,7 +3,8 @@
 Two things decide it. The attention core works on whole groups, so each head is padded to whole
 groups. And a feature's place picks its lane in the cores, which wait for their busiest lane, so
 channels that fire alike are put side by side. Nodes that are joined channel by channel form a
-family and must agree on the places; an ordinary convolution reads and writes any.
+family and must agree on the places; an ordinary convolution reads and writes any. The map of a
+product has its channels in the order of the tokens that they stand for.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
-from bishop_sw.compiler.tensors import ceil_div
+from bishop_sw.compiler.tensors import ceil_div, even_pieces
 from bishop_sw.graph import nodes
 from bishop_sw.graph.nodes import Graph, Integers, Node
 
@@ -26,12 +27,18 @@ def place_channels(graph: Graph, config: Config, values: Values | None) -> dict[
     family = _families(graph)
     heads: dict[str, int] = {}
     work = {family(node.name): np.zeros(node.shape.channels) for node in graph.nodes}
+    maps: dict[str, Integers] = {}
     for node in graph.nodes:
-        if isinstance(node, nodes.Attention):
-            if heads.setdefault(family(node.name), node.heads) != node.heads:
+        if isinstance(node, nodes.Attention | nodes.Product):
+            agrees = heads.setdefault(family(node.sources[1]), node.heads) == node.heads
+            if isinstance(node, nodes.Product):
+                wanted = _in_blocks(graph, node, config)
+                name = family(node.sources[0] if node.over_tokens else node.name)
+                agrees &= np.array_equal(maps.setdefault(name, wanted), wanted)
+            if not agrees or maps.keys() & heads:
                 raise InputError(
-                    f"Layer {node.name!r} shares its channels with attention of another head "
-                    "count. Put a linear layer between the two."
+                    f"Layer {node.name!r} shares its channels with attention of other heads. "
+                    "Put a linear layer between the two."
                 )
         elif isinstance(node, nodes.Conv) and values:
             (source,) = node.sources
@@ -53,9 +60,25 @@ def place_channels(graph: Graph, config: Config, values: Values | None) -> dict[
             )
 
     places = {name: _balanced(each, heads.get(name, 1), config) for name, each in work.items()}
+    places |= maps
     by_node = {node.name: places[family(node.name)] for node in graph.nodes}
     logits = graph.nodes[-1]
     return by_node | {logits.name: np.arange(logits.shape.channels)}
+
+
+def product_blocks(graph: Graph, node: nodes.Product, config: Config) -> tuple[int, int]:
+    """The groups in a head, and how many tokens of its numbers go through the core at a time."""
+    channels, height, width = graph.by_name[node.sources[1]].shape
+    slices = ceil_div(channels // node.heads, config.channels)
+    return slices, len(even_pieces(range(height * width), slices * config.channels)[0])
+
+
+def _in_blocks(graph: Graph, node: nodes.Product, config: Config) -> Integers:
+    """Each block is as wide as a head. It is filled from its end, so that no last group is lost."""
+    slices, size = product_blocks(graph, node, config)
+    block, token = np.divmod(np.arange(prod(graph.by_name[node.sources[1]].shape[1:])), size)
+    block = block + np.arange(node.heads)[:, None] * (block[-1] + 1)
+    return ((block + 1) * slices * config.channels - 1 - token).ravel()
 
 
 def _balanced(work: NDArray[np.floating], heads: int, config: Config) -> Integers:
@@ -79,9 +102,12 @@ def _families(graph: Graph) -> Callable[[str], str]:
         return name
 
     for node in graph.nodes[1:-1]:
+        # A map has channels of its own, and its two factors share theirs.
+        is_map = isinstance(node, nodes.Product) and not node.over_tokens
+        own = node.sources[0] if is_map else node.name
         for source in _joined_sources(node):
-            if family(source) != family(node.name):
-                parent[family(source)] = family(node.name)
+            if family(source) != family(own):
+                parent[family(source)] = family(own)
     return family
 
 
@@ -90,7 +116,7 @@ def _joined_sources(node: Node) -> tuple[str, ...]:
         case nodes.Conv():
             depthwise = node.groups == node.shape.channels and node.weight.shape[1] == 1
             return node.sources if depthwise else ()
-        case nodes.Gate():
+        case nodes.Gate() | nodes.Product():
             return node.sources[1:]
         case nodes.Gather():
             return node.sources[:1]

@@ -15,12 +15,13 @@ from bishop_sw.compiler.layers import (
     Convolution,
     Gathering,
     Layer,
+    Multiplying,
     Part,
     Pooling,
     Scoring,
     Stepping,
 )
-from bishop_sw.compiler.tensors import Tile, View, ceil_div, even_pieces
+from bishop_sw.compiler.tensors import Tile, View, ceil_div, even_pieces, pieces
 
 
 class Ends(NamedTuple):
@@ -31,6 +32,9 @@ class Ends(NamedTuple):
     residual: View | None
     stream: View | None
     spikes: View | None
+
+    def part(self, tile: Tile) -> "Ends":
+        return Ends(tile, self.scale_group, *(view and view.part(tile) for view in self[2:]))
 
 
 def move(config: Config, buffer: Buffer, cell: int, cells: int, address: int) -> isa.Move:
@@ -229,12 +233,64 @@ def attend(
     if layer.query_threshold:
         yield read(isa.Mark, queries, layer.query_threshold)
 
+    drains = [_head_drain(config, steps, layer, ends)]
+    if layer.sum_steps:  # the same sum for each chunk
+        each = (ends.part(ends.tile._replace(chunks=one)) for one in pieces(ends.tile.chunks, 1))
+        drains = [
+            replace(_head_drain(config, steps, layer, one), fold=Fold.SUM, parts=chunks)
+            for one in each
+        ]
+    for drain in drains:
+        yield read(isa.Attend, queries, layer.query_threshold, token_chunks=chunks, drain=drain)
+
+
+def multiply(
+    config: Config, steps: int, layer: Multiplying, sources: Sequence[View], ends: Ends
+) -> Iterator[isa.Compute]:
+    """Some queries of one head. The spike generator joins the bit planes, and adds the blocks."""
+    (spikes, numbers, identity), tile, slices = sources, ends.tile, layer.slices
+    chunks, queries, held = len(tile.chunks), len(tile.rows) * len(tile.columns), 0
+    identity = identity._replace(chunk_stride=0)
+
+    def read(
+        kind: type[isa.ByToken], view: View, cell: int, count: int, **rest: Any
+    ) -> isa.Compute:
+        loops = {"columns": (chunks, view.chunk_stride), "words": (slices, view.group_stride)}
+        scan = _scan(view.start + cell, rows=(count, 1), **loops)
+        scan = replace(
+            scan, row_stride=1, column_stride=1, one_token=True, height=count, width=chunks
+        )
+        return kind(scan=scan, slices=slices, token_chunks=chunks, **rest)
+
+    blocks, mixes = layer.blocks, layer.over_tokens
+    of_numbers, of_identity = (isa.Values, isa.Keys) if mixes else (isa.Keys, isa.Values)
+    if not mixes:
+        blocks = [blocks[tile.groups.start // slices % len(blocks)]]
+    drain = _head_drain(config, steps, layer, ends)
+    passes = product(range(numbers.tensor.planes), enumerate(blocks))
+    for index, (plane, (number, block)) in enumerate(passes):
+        if held != len(block):
+            yield read(of_identity, identity, 0, held := len(block))
+        yield read(of_numbers, numbers, plane * numbers.plane_stride + block.start, held)
+        joining = replace(
+            drain,
+            signed=numbers.tensor.signed and plane == 0,
+            resume=index > 0,
+            new_plane=index > 0 and number == 0,
+            suspend=index < layer.passes - 1,
+        )
+        yield read(
+            isa.Attend, spikes, number * slices * spikes.group_stride, queries, drain=joining
+        )
+
+
+def _head_drain(config: Config, steps: int, layer: Attending, ends: Ends) -> isa.Drain:
     def strides(view: View) -> tuple[int, ...]:
         return view.row_stride, 1, view.group_stride, view.chunk_stride
 
-    counts = (tensor.height, tensor.width, layer.slices, chunks)
-    drain = replace(_drain(config, steps, layer, counts, ends, strides), shared_scale=True)
-    yield read(isa.Attend, queries, layer.query_threshold, token_chunks=chunks, drain=drain)
+    tile = ends.tile
+    counts = (len(tile.rows), len(tile.columns), layer.slices, len(tile.chunks))
+    return replace(_drain(config, steps, layer, counts, ends, strides), shared_scale=True)
 
 
 def score(config: Config, steps: int, layer: Scoring, logits: View, ends: Ends) -> isa.Score:

@@ -262,6 +262,9 @@ class Convolution(Layer):
         first, stop = (groups.start, groups.stop) if self.depthwise else (0, 1)
         return range(first * self.words, stop * self.words)
 
+    def source_chunks(self, chunks: range) -> range:
+        return chunks if self.fold == isa.Fold.NONE else range(self.sources[0].chunks)
+
     def constant_groups(self, groups: range) -> range:
         return range(1) if self.uniform else groups
 
@@ -326,6 +329,40 @@ class Attending(Layer):
     query_threshold: int = 0
     key_threshold: int = 0
     bundle: Pair = (1, 1)
+    sum_steps: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Multiplying(Attending):
+    """Spikes times bit planes of numbers, as attention whose third factor is an identity matrix.
+
+    The sources come in that order. The numbers' tokens go through the core in blocks, so that the
+    identity is no wider than a head. In a map, each block has `slices` groups of its own.
+    """
+
+    over_tokens: bool
+    """The numbers are the values, and the identity is the keys. Otherwise it is the reverse."""
+
+    @cached_property
+    def blocks(self) -> list[range]:
+        _, numbers, identity = self.sources
+        return pieces(range(numbers.height * numbers.width), identity.width)
+
+    @property
+    def passes(self) -> int:
+        """Through the core, for each cell of the output."""
+        return self.sources[1].planes * (len(self.blocks) if self.over_tokens else 1)
+
+    def source_tiles(self, tile: Tile) -> list[Tile]:
+        (_, numbers, identity), blocks = self.sources, len(self.blocks)
+        head = tile.groups.start // self.slices // (1 if self.over_tokens else blocks)
+        own = range(head * self.slices, (head + 1) * self.slices)
+        read = range(own.start * blocks, own.stop * blocks) if self.over_tokens else own
+        return [
+            tile._replace(groups=read),
+            numbers.whole(tile.sample)._replace(groups=own, chunks=tile.chunks),
+            identity.whole(),
+        ]
 
 
 @dataclass(eq=False, kw_only=True)

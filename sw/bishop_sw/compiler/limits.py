@@ -12,6 +12,7 @@ from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.errors import InputError
 from bishop_hw.latencies import tree_depth
+from bishop_sw.compiler.channels import product_blocks
 from bishop_sw.compiler.tensors import ceil_div
 from bishop_sw.graph import nodes
 from bishop_sw.graph.check import Scaled, check, sum_bounds
@@ -106,6 +107,8 @@ def passed_limits(graph: Graph, config: Config) -> list[Limit]:
 def _of_node(graph: Graph, node: nodes.Node, config: Config) -> Iterator[Limit]:
     if isinstance(node, nodes.Attention):
         yield from _check_attention(graph, node, config)
+    if isinstance(node, nodes.Product):
+        yield from _check_product(graph, node, config)
     yield from _check_selection(graph, node, config)
     if isinstance(node, Scaled):
         low, high = sum_bounds(graph, node)
@@ -116,10 +119,15 @@ def attention_spans(node: nodes.Attention, config: Config) -> range:
     """The lengths of time, in chunks, that the attention core holds, and that cut no ECP bundle."""
     channels, height, width = node.shape
     slices = ceil_div(channels // node.heads, config.channels)
-    keys = ceil_div(height * width, config.attention_keys) * config.attention_keys
+    least = _bundle_chunks(node, config)
+    return range(least, held_chunks(height * width, slices, config) + 1, least)
+
+
+def held_chunks(tokens: int, slices: int, config: Config) -> int:
+    """The most for which the attention core has room."""
+    keys = ceil_div(tokens, config.attention_keys) * config.attention_keys
     words = min(config.attention_words // keys, numbers.MAX_QUERY_WORDS)
-    most, least = min(config.max_keys // keys, words // slices), _bundle_chunks(node, config)
-    return range(least, min(most, limit(isa.Drain, "chunks")) + 1, least)
+    return min(config.max_keys // keys, words // slices, limit(isa.Drain, "chunks"))
 
 
 def _bundle_chunks(node: nodes.Attention, config: Config) -> int:
@@ -131,13 +139,13 @@ def _check_attention(graph: Graph, node: nodes.Attention, config: Config) -> Ite
     channels, height, width = node.shape
     remedy = "Use a smaller input, or pool before it."
     yield from _at_most(height * width, "tokens", limit(isa.Scan, "rows"), remedy)
-    yield from _require(config, "attention_keys", 1)
+    chunks = ceil_div(graph.steps, config.steps)
+    chunks = chunks if node.sum_steps else min(_bundle_chunks(node, config), chunks)
     slices = ceil_div(channels // node.heads, config.channels)
-    at_once = config.attention_keys or 1
-    chunks = min(_bundle_chunks(node, config), ceil_div(graph.steps, config.steps))
-    keys = ceil_div(height * width, at_once) * at_once * chunks
-    remedy = "Use more heads, or a config with more channels or steps."
-    yield from _at_most(chunks * slices, "words in a query", numbers.MAX_QUERY_WORDS, remedy)
+    yield from _check_head(height * width, slices, chunks, config)
+    if node.sum_steps:
+        most = limit(isa.Drain, "chunks")
+        yield from _at_most(chunks, "chunks of time to sum", most, "Use fewer steps.")
     threshold = max(node.query_threshold, node.key_threshold)
     yield from _at_most(
         threshold, "as its ECP threshold", limit(isa.Mark, "ecp_threshold"), "Lower it."
@@ -147,15 +155,34 @@ def _check_attention(graph: Graph, node: nodes.Attention, config: Config) -> Ite
         yield from _at_most(
             min(side, size), f"{name} in an ECP bundle", most, "Use a smaller bundle."
         )
-    yield from _require(config, "max_head_width", slices * config.channels)
-    yield from _require(config, "max_keys", keys)
-    yield from _require(config, "attention_words", keys * slices)
     # One scale serves every channel, those that pad a head included, which must stay at zero.
     if node.affine.bias.any() or any(np.ptp(part) for part in vars(node.affine).values()):
         yield Limit(
             "scales attention by channel, or adds a bias. Give it a single "
             "scale, and do the rest in a 1x1 SumPool after it."
         )
+
+
+def _check_product(graph: Graph, node: nodes.Product, config: Config) -> Iterator[Limit]:
+    slices, block = product_blocks(graph, node, config)
+    yield from _check_head(block, slices, 1, config)
+    by_head = (part.reshape(node.heads, -1) for part in vars(node.affine).values())
+    if node.affine.bias.any() or any(np.ptp(part, axis=1).any() for part in by_head):
+        yield Limit(
+            "scales a product by channel, or adds a bias. Give it one scale "
+            "for each head, and do the rest in a 1x1 SumPool after it."
+        )
+
+
+def _check_head(tokens: int, slices: int, chunks: int, config: Config) -> Iterator[Limit]:
+    yield from _require(config, "attention_keys", 1)
+    at_once = config.attention_keys or 1
+    keys = ceil_div(tokens, at_once) * at_once * chunks
+    remedy = "Use more heads, or a config with more channels or steps."
+    yield from _at_most(chunks * slices, "words in a query", numbers.MAX_QUERY_WORDS, remedy)
+    yield from _require(config, "max_head_width", slices * config.channels)
+    yield from _require(config, "max_keys", keys)
+    yield from _require(config, "attention_words", keys * slices)
 
 
 def _check_selection(graph: Graph, node: nodes.Node, config: Config) -> Iterator[Limit]:

@@ -14,7 +14,7 @@ from bishop_hw.isa import Engine
 from bishop_sw.compiler.activity import ASSUMED_DENSITY, Activity, Tuning, tune
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.inputs import InputLayout
-from bishop_sw.compiler.layers import Attending, Convolution, Layer
+from bishop_sw.compiler.layers import Attending, Convolution, Layer, Multiplying
 from bishop_sw.compiler.limits import Limit, LimitError, check_limits
 from bishop_sw.compiler.lower import Network, lower
 from bishop_sw.compiler.plan import Plan, make_plan
@@ -79,6 +79,9 @@ def _link(graph: Graph, network: Network, config: Config, batch: int, tuning: Tu
         if plan.homes[tensor] is Home.MEMORY:
             addresses[tensor] = VARIABLES + input_bytes + offset
     scheduler = Scheduler(plan, graph.steps, addresses)
+    for tensor, contents in network.constants.items():
+        addresses[tensor] = len(scheduler.constants)
+        scheduler.constants += contents
     scheduler.run()
 
     image, entries = _image(scheduler, config, input_bytes + plan.working_bytes)
@@ -190,6 +193,9 @@ def _describe(layer: Layer, graph: Graph, plan: Plan, activity: Activity) -> Lay
     adds = 0
     if isinstance(layer, Convolution) and isinstance(node, nodes.Conv):
         adds = node.weight.size * prod(node.shape[1:]) * graph.steps
+    elif isinstance(layer, Multiplying) and isinstance(node, nodes.Product):
+        terms = len(layer.sources[0].places) // node.heads
+        adds = prod(node.shape) * terms * graph.steps
     elif isinstance(layer, Attending) and node:
         adds = 2 * prod(node.shape) * prod(node.shape[1:]) * graph.steps
     outputs = {"stream": layer.stream, "spikes": layer.spikes}
@@ -202,6 +208,7 @@ def _describe(layer: Layer, graph: Graph, plan: Plan, activity: Activity) -> Lay
         tile=list(tiling.extent[:3]) if tiling else None,
         span=chunks if tiling and (chunks := tiling.extent.chunks) < layer.output.chunks else None,
         dense_adds=adds,
+        keys=len(layer.blocks[0]) if isinstance(layer, Multiplying) else None,
         **activity._asdict(),
         threshold=layer.threshold / quarters if isinstance(layer, Convolution) else None,
     )

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from bishop_hw import isa, layouts, numbers
 from bishop_hw.config import Config
 from bishop_hw.isa import Buffer, Fold
-from bishop_sw.compiler.channels import Values, place_channels
+from bishop_sw.compiler.channels import Values, place_channels, product_blocks
 from bishop_sw.compiler.inputs import InputLayout
 from bishop_sw.compiler.layers import (
     Attending,
@@ -24,17 +24,19 @@ from bishop_sw.compiler.layers import (
     Firing,
     Gathering,
     Layer,
+    Multiplying,
     Pooled,
     Pooling,
     Scoring,
     Stepping,
     Window,
 )
-from bishop_sw.compiler.limits import attention_spans
+from bishop_sw.compiler.limits import attention_spans, held_chunks
 from bishop_sw.compiler.slicing import can_pool
 from bishop_sw.compiler.tensors import Tensor, ceil_div
 from bishop_sw.graph import nodes
-from bishop_sw.graph.nodes import Affine, Graph, Integers, Node
+from bishop_sw.graph.check import number_bounds
+from bishop_sw.graph.nodes import Affine, Graph, Integers, Node, Pair
 
 POINTWISE = Window()
 POOLER_WINDOWS = [Window((side,) * 2, (2, 2), (pad,) * 2) for side, pad in ((2, 0), (3, 0), (3, 1))]
@@ -46,6 +48,7 @@ class Network:
     inputs: dict[Tensor, InputLayout]
     logits: Tensor
     readouts: list[Tensor]
+    constants: dict[Tensor, bytes]
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -66,6 +69,7 @@ class _Lowering:
         self.layers: list[Layer] = []
         self.inputs: dict[InputLayout, Tensor] = {}
         self.streams: dict[str, Tensor] = {}
+        self.constants: dict[Tensor, bytes] = {}
         self.planes: dict[tuple[str, int], Tensor] = {}
 
     def run(self) -> Network:
@@ -82,7 +86,7 @@ class _Lowering:
             if layer.stream not in read:
                 layer.stream = None
         inputs = {tensor: key for key, tensor in self.inputs.items()}
-        return Network(self.layers, inputs, logits, readouts)
+        return Network(self.layers, inputs, logits, readouts, self.constants)
 
     def lower(self, node: Node) -> None:
         source = node.sources[0]
@@ -110,6 +114,8 @@ class _Lowering:
                 self.streams[node.name] = self.lower_stepping(node).output
             case nodes.Attention():
                 self.streams[node.name] = self.lower_attention(node).output
+            case nodes.Product():
+                self.streams[node.name] = self.lower_product(node).output
             case nodes.Gate():
                 self.lower_gate(node)
             case nodes.Uncertainty():
@@ -121,6 +127,8 @@ class _Lowering:
         """Layers that take all tokens at once cannot keep membranes across a cut in time."""
         if host.spikes or isinstance(host, Stepping):
             return False
+        if isinstance(host, Multiplying) or (isinstance(host, Attending) and host.sum_steps):
+            return host.output.chunks == 1
         if not (node.decay or node.reset):
             return True
         source, output = host.sources[0], host.output
@@ -152,8 +160,17 @@ class _Lowering:
             source = self.as_planes(node.sources[0], node.drop_bits)
         layer = self.convolve(node, source, weight, node.groups, window, node.affine)
         if node.sum_steps:
-            layer.fold, layer.stream = Fold.SUM, replace(layer.output, chunks=1)
+            layer.fold = Fold.SUM
+        if node.sum_steps and not self.is_computed_with(node):
+            layer.stream = replace(layer.output, chunks=1)
         return layer
+
+    def is_computed_with(self, node: Node) -> bool:
+        """Logits, and the scores that rank tokens, need only one chunk of time."""
+        return any(
+            node.name in reader.sources[: 1 if isinstance(reader, nodes.Gather) else None]
+            for reader in self.graph.nodes
+        )
 
     def lower_varied(self, node: nodes.Neuron) -> None:
         """A copy of each group for each kind of neuron in it, and then each channel's own copy."""
@@ -261,20 +278,59 @@ class _Lowering:
 
     def lower_attention(self, node: nodes.Attention) -> Layer:
         stream = self.tensor(node, Buffer.STREAM)
-        size = stream.groups * self.config.channels
+        all_time = range(stream.chunks, stream.chunks + 1)
         layer = Attending(
             name=node.name,
             sources=tuple(self.as_planes(source) for source in node.sources),
-            affine=Affine(*(np.full(size, part[0]) for part in vars(node.affine).values())),
+            affine=self.by_head(node, stream),
             slices=stream.groups // node.heads,
             query_threshold=node.query_threshold,
             key_threshold=node.key_threshold,
             bundle=node.bundle,
-            spans=attention_spans(node, self.config),
+            sum_steps=node.sum_steps,
+            spans=all_time if node.sum_steps else attention_spans(node, self.config),
             stream=stream,
         )
         self.layers.append(layer)
         return layer
+
+    def lower_product(self, node: nodes.Product) -> Layer:
+        (spikes, source), dropped = node.sources, node.drop_bits
+        slices, block = product_blocks(self.graph, node, self.config)
+        if dropped:
+            bounds = number_bounds(self.graph, node)
+            planes = self.bit_planes(source, dropped, bounds, bias=1 << dropped - 1)
+        else:
+            planes = self.as_planes(source)
+        stream = self.tensor(node, Buffer.STREAM)
+        layer = Multiplying(
+            name=node.name,
+            sources=(self.as_planes(spikes), planes, self.identity(node, slices, block)),
+            affine=self.by_head(node, stream),
+            slices=slices,
+            over_tokens=node.over_tokens,
+            spans=range(1, held_chunks(block, slices, self.config) + 1),
+            stream=stream,
+        )
+        self.layers.append(layer)
+        return layer
+
+    def identity(self, node: Node, groups: int, tokens: int) -> Tensor:
+        """A row of tokens that each spike at all steps, in their own channel of a map's block."""
+        size = groups * self.config.channels
+        sizes = {"groups": groups, "chunks": 1, "height": 1, "width": tokens}
+        tensor = Tensor(name=node.name, buffer=Buffer.SPIKES, places=np.arange(size), **sizes)
+        spikes = np.eye(size, tokens, dtype=np.uint8)[None, ::-1, None]
+        self.constants[tensor] = layouts.pack_spikes(
+            self.config, spikes.repeat(self.config.steps, 0)
+        )
+        return tensor
+
+    def by_head(self, node: nodes.Attention | nodes.Product, output: Tensor) -> Affine:
+        """Each head's scale, for its padding too."""
+        size = output.groups * self.config.channels // node.heads
+        heads = (part.reshape(node.heads, -1)[:, 0] for part in vars(node.affine).values())
+        return Affine(*(part.repeat(size) for part in heads))
 
     def lower_gate(self, node: nodes.Gate) -> None:
         gate, keys = (self.as_planes(source) for source in node.sources)
@@ -351,18 +407,23 @@ class _Lowering:
 
     def as_planes(self, name: str, lowest_bit: int = 0) -> Tensor:
         if (name, lowest_bit) not in self.planes:
-            node = self.graph.by_name[name]
             low, high = (bound >> lowest_bit for bound in self.graph.bounds[name])
-            planes = max(high, ~low).bit_length() + (low < 0)
-            layer = self.pool(node, self.as_stream(name))
-            layer.name = f"{name} (bit planes)"
-            layer.spikes = self.planes[name, lowest_bit] = replace(
-                self.tensor(node, Buffer.SPIKES),
-                planes=max(planes, 1),
-                lowest_bit=lowest_bit,
-                signed=low < 0,
-            )
+            self.planes[name, lowest_bit] = self.bit_planes(name, lowest_bit, (low, high))
         return self.planes[name, lowest_bit]
+
+    def bit_planes(self, name: str, lowest_bit: int, bounds: Pair, bias: int = 0) -> Tensor:
+        """Of `(node + bias) >> lowest_bit`, which is within `bounds`."""
+        node, (low, high) = self.graph.by_name[name], bounds
+        layer = self.pool(node, self.as_stream(name))
+        layer.name = f"{name} (bit planes)"
+        layer.affine.bias[layer.output.places] = bias
+        layer.spikes = replace(
+            self.tensor(node, Buffer.SPIKES),
+            planes=max(max(high, ~low).bit_length() + (low < 0), 1),
+            lowest_bit=lowest_bit,
+            signed=low < 0,
+        )
+        return layer.spikes
 
     def input_layout(self, reader: nodes.Conv) -> InputLayout:
         """A layer cannot fold both bits and time, so `sum_steps` repeats a still image."""

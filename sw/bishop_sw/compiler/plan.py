@@ -40,7 +40,7 @@ class Plan:
     batch: int
     """All the samples of a run. The nests run once for each `context.batch` of them."""
     lasting: frozenset[Tensor]
-    """The inputs and outputs, which have room for the whole batch."""
+    """The inputs and outputs, which have room for the whole batch, and the constants."""
 
     @cached_property
     def cycles(self) -> float:
@@ -158,7 +158,8 @@ class _Planner:
         return homes
 
     def in_memory(self) -> Plan | Layer:
-        return self.plan(dict.fromkeys([*self.network.inputs, *self.context.makers], Home.MEMORY))
+        tensors = [*self.network.inputs, *self.network.constants, *self.context.makers]
+        return self.plan(dict.fromkeys(tensors, Home.MEMORY))
 
     def plan(self, homes: Mapping[Tensor, Home]) -> Plan | Layer:
         """The plan for these homes, or the layer at which it fails."""
@@ -198,7 +199,7 @@ class _Planner:
             nests[root] = tiling
             for arena in (memory, *chip.values()):
                 arena.release(tensor for tensor in tensors if last_use[tensor] == index)
-        lasting = frozenset([*self.network.inputs, *self.network.outputs])
+        lasting = frozenset([*self.network.inputs, *self.network.constants, *self.network.outputs])
         return Plan(self.context, homes, nests, addresses, memory.peak, self.batch, lasting)
 
     def nest_inputs(self, layer: Layer, homes: Mapping[Tensor, Home]) -> Iterator[Tensor]:

@@ -69,6 +69,8 @@ class LayerInfo:
     kept_queries: float = 1
     kept_keys: float = 1
     """The shares of its tokens that ECP leaves an attention layer."""
+    keys: int | None = None
+    """Those that a product holds in the attention core at a time."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

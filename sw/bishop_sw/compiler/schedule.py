@@ -17,6 +17,7 @@ from bishop_sw.compiler.layers import (
     Convolution,
     Gathering,
     Layer,
+    Multiplying,
     Part,
     Scoring,
     Stepping,
@@ -198,7 +199,9 @@ class Scheduler:
     ) -> Iterator[isa.Compute]:
         """The instructions of the layers that have no window to cut into parts."""
         config, steps, slab = self._config, self._steps, ends.tile
-        if isinstance(layer, Attending):
+        if isinstance(layer, Multiplying):
+            yield from instructions.multiply(config, steps, layer, sources, ends)
+        elif isinstance(layer, Attending):
             heads = [view.part(slab) for view in sources]
             yield from instructions.attend(config, steps, layer, heads, ends)
         elif isinstance(layer, Scoring):

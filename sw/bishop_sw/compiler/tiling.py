@@ -15,7 +15,14 @@ from bishop_hw import isa, latencies, layouts
 from bishop_hw.config import Config
 from bishop_hw.encoding import limit
 from bishop_hw.isa import Buffer, Engine
-from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer, Stepping
+from bishop_sw.compiler.layers import (
+    Attending,
+    Convolution,
+    Gathering,
+    Layer,
+    Multiplying,
+    Stepping,
+)
 from bishop_sw.compiler.queues import wraps
 from bishop_sw.compiler.slicing import Slicing
 from bishop_sw.compiler.tensors import Tensor, ceil_div
@@ -137,7 +144,14 @@ def _candidates(context: Context, root: Layer) -> Iterator[tuple[Extent, bool]]:
     whole = [output.chunks] if output.chunks < root.spans.stop else []
     cuts = [n for n in _sizes(output.chunks, root.spans.step)[1:] if n in root.spans]
     cuts *= context.cuts_time
-    if isinstance(root, Attending):
+    if isinstance(root, Multiplying):
+        # The queries of a tile are consecutive cells, and their sums wait between the passes.
+        shapes = [(rows, output.width) for rows in _sizes(output.height)]
+        shapes += [(1, columns) for columns in _sizes(output.width)[1:]]
+        extents = (Extent(root.slices, *shape, n) for shape, n in product(shapes, whole + cuts))
+        room = context.config.partial_words // context.config.beats
+        yield from ((extent, True) for extent in extents if prod(extent) <= room)
+    elif isinstance(root, Attending):
         yield from (
             (Extent(root.slices, output.height, output.width, n), True) for n in whole + cuts
         )
@@ -269,6 +283,9 @@ class _Cost:
 
         if layer.residual:
             self.add_input(layer, len(layer.sources), layer.residual, extent, runs, slides)
+        if isinstance(layer, Multiplying):
+            self.add_factors(layer, extent, runs)
+            return
         if isinstance(layer, Gathering):
             tokens, scores = layer.sources
             grid = (tokens.height, tokens.width)
@@ -298,6 +315,21 @@ class _Cost:
             source_runs = instructions * layer.planes
         for operand, tensor in enumerate(layer.sources):
             self.add_input(layer, operand, tensor, reach, source_runs, slides and layer.slides)
+
+    def add_factors(self, layer: Multiplying, extent: Extent, runs: int) -> None:
+        spikes, numbers, identity = layer.sources
+        stored = identity.cells * extent.chunks
+        self.compute += runs * layer.passes * (stored + 2 * COMPUTE_OVERHEAD)
+        self.possible &= extent.rows * extent.columns <= limit(isa.Scan, "rows")
+        words = extent.groups * (len(layer.blocks) if layer.over_tokens else 1)
+        self.add_input(layer, 0, spikes, extent._replace(groups=words), runs, slides=True)
+        # A head's numbers are many, and stay for all its queries: one copy will do.
+        head = extent._replace(rows=numbers.height, columns=numbers.width)
+        loads = runs if extent.chunks < numbers.chunks else self.slabs * self.context.batch
+        self.add_input(layer, 1, numbers, head, loads, slides=True)
+        if slot := self.slots.get((layer, 1)):
+            self.slots[layer, 1] = slot._replace(copies=1)
+        self.add_input(layer, 2, identity, Extent(extent.groups, 1, identity.width, 1), 1, False)
 
     def add_input(
         self, layer: Layer, operand: int, tensor: Tensor, extent: Extent, runs: int, slides: bool

@@ -11,10 +11,11 @@ from bishop_hw.errors import InputError
 from . import nodes
 from .nodes import Graph, Node, Pair, Shape
 
-_SOURCE_COUNTS = {nodes.Input: 0, nodes.Add: 2, nodes.Gate: 2, nodes.Gather: 2, nodes.Attention: 3}
+_SOURCE_COUNTS: dict[type[Node], int] = {nodes.Input: 0, nodes.Attention: 3}
+_SOURCE_COUNTS |= dict.fromkeys((nodes.Add, nodes.Gate, nodes.Gather, nodes.Product), 2)
 
 Stepped = nodes.Leak | nodes.StepScale
-Scaled = nodes.Conv | nodes.SumPool | nodes.Attention | nodes.Uncertainty | Stepped
+Scaled = nodes.Conv | nodes.SumPool | nodes.Attention | nodes.Product | nodes.Uncertainty | Stepped
 """The nodes that have an affine."""
 
 
@@ -32,7 +33,11 @@ def check(graph: Graph) -> None:
 def sum_bounds(graph: Graph, node: Scaled) -> Pair:
     """Bounds on the sum before the node's affine, and on any part of it, whatever the input."""
     if isinstance(node, nodes.Attention):
-        return 0, prod(node.shape) // node.heads
+        return 0, prod(node.shape) // node.heads * (graph.steps if node.sum_steps else 1)
+    if isinstance(node, nodes.Product):
+        low, high = number_bounds(graph, node)
+        terms = graph.by_name[node.sources[0]].shape.channels // node.heads
+        return low * terms, high * terms
     if isinstance(node, nodes.Uncertainty):
         return 0, 3 * graph.steps << numbers.UNCERTAINTY_BITS - 1
     low, high = graph.bounds[node.sources[0]]
@@ -52,6 +57,13 @@ def sum_bounds(graph: Graph, node: Scaled) -> Pair:
     )
 
 
+def number_bounds(graph: Graph, node: nodes.Product) -> Pair:
+    """Of its second factor, once that is rounded."""
+    (low, high), half = graph.bounds[node.sources[1]], 1 << node.drop_bits >> 1
+    high = min(high + half, (1 << graph.precision.stream_bits - 1) - 1)
+    return low + half >> node.drop_bits, high >> node.drop_bits
+
+
 def window_shape(source: Shape, channels: int, kernel: Pair, stride: Pair, padding: Pair) -> Shape:
     height, width = (
         (size + 2 * pad - extent) // step + 1
@@ -65,11 +77,6 @@ def _check_order(graph: Graph) -> None:
         raise InputError("A graph needs an input, an output, a time step and a finite logit scale.")
     first, last = graph.nodes[0], graph.nodes[-1]
     read = {source for node in graph.nodes for source in node.sources}
-    computed_with = {
-        source
-        for node in graph.nodes
-        for source in node.sources[: 1 if isinstance(node, nodes.Gather) else None]
-    }
     earlier: set[str] = set()
     for node in graph.nodes:
         count = _SOURCE_COUNTS.get(type(node), 1)
@@ -78,10 +85,9 @@ def _check_order(graph: Graph) -> None:
         _require(node, earlier.issuperset(node.sources), "its sources must come before it")
         _require(node, isinstance(node, nodes.Input) == (node is first), "one Input comes first")
         _require(node, node is last or node.name in read, "nothing reads it")
-        sums_steps = isinstance(node, nodes.Conv) and node.sum_steps
-        placed = sums_steps == (node is last) or (sums_steps and node.name not in computed_with)
-        _require(node, placed, "a Conv with sum_steps comes last, or only ranks tokens")
         earlier.add(node.name)
+    sums_steps = isinstance(last, nodes.Conv) and last.sum_steps
+    _require(last, sums_steps, "a Conv with sum_steps comes last")
     _require(last, last.shape[1:] == (1, 1), "logits have a height and width of 1")
 
 
@@ -129,6 +135,8 @@ def _checked_shape(graph: Graph, node: Node) -> Shape:
             _within(node, "ECP threshold", thresholds, 0, shape.channels // node.heads)
             even = len(node.bundle) == 2 and all(n > 0 and not n & n - 1 for n in node.bundle)
             _require(node, even, f"the sides of its bundle, {node.bundle}, must be powers of two")
+        case nodes.Product():
+            shape = _checked_product(graph, node, *shapes)
         case nodes.Uncertainty():
             shape = shape._replace(channels=1)
         case nodes.Gather():
@@ -151,6 +159,17 @@ def _checked_window(
     _require(node, min(*kernel, *node.stride) > 0, "its kernel and stride must be positive")
     _require(node, min(node.padding) >= 0, "its padding is negative")
     return window_shape(source, channels, kernel, node.stride, node.padding)
+
+
+def _checked_product(graph: Graph, node: nodes.Product, spikes: Shape, numbers: Shape) -> Shape:
+    _require(node, graph.bounds[node.sources[0]] == (0, 1), "its first source must be spikes")
+    whole = node.heads > 0 and numbers.channels % node.heads == 0
+    _require(node, whole, f"{node.heads} heads do not divide {numbers.channels} channels")
+    _within(node, "drop_bits", node.drop_bits, 0, graph.precision.stream_bits - 1)
+    sides = numbers.channels, node.heads * prod(numbers[1:])
+    summed, kept = sides[::-1] if node.over_tokens else sides
+    _require(node, spikes.channels == summed, f"spikes of {spikes} do not fit {numbers}")
+    return spikes._replace(channels=kept)
 
 
 def _check_conv(graph: Graph, node: nodes.Conv, source: Shape) -> None:

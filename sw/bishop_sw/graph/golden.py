@@ -18,6 +18,7 @@ from torch.nn import functional
 from bishop_hw.errors import InputError
 
 from . import nodes, sparsity
+from .check import sum_bounds
 from .nodes import Graph
 
 BATCH_VALUES = 1 << 20
@@ -121,6 +122,8 @@ class _Evaluator:
                 return self._stream(node, _scaled(by_step, x, self._magnitude(node.name)))
             case nodes.Attention():
                 return self._attention(node, *sources)
+            case nodes.Product():
+                return self._product(node, *sources)
             case nodes.Gate():
                 gate, spikes = sources
                 by_head = spikes.unflatten(-1, (gate.shape[-1], -1))
@@ -174,15 +177,23 @@ class _Evaluator:
         return self._affine(node, node.affine, _steps(sums, len(x)), bound)
 
     def _attention(self, node: nodes.Attention, *sources: Tensor) -> Tensor:
-        channels, height, width = node.shape
-        q, k, v = (
-            spikes.double().flatten(2, 3).unflatten(-1, (node.heads, -1)).transpose(2, 3)
-            for spikes in sources
-        )
+        q, k, v = (_by_head(spikes, node.heads) for spikes in sources)
         q = sparsity.pruned_rows(q, node.query_threshold, node.bundle)
         k = sparsity.pruned_rows(k, node.key_threshold, node.bundle)
-        sums = (q @ (k.mT @ v)).transpose(2, 3).flatten(-2).unflatten(2, (height, width))
-        return self._affine(node, node.affine, sums, height * width * channels // node.heads)
+        sums = q @ (k.mT @ v)
+        if node.sum_steps:
+            sums = sums.sum(0, keepdim=True) * (self.graph.steps // len(sums))
+        return self._of_heads(node, sums)
+
+    def _product(self, node: nodes.Product, *sources: Tensor) -> Tensor:
+        spikes, numbers = (_by_head(source, node.heads) for source in sources)
+        top = (1 << self.precision.stream_bits - 1) - 1
+        numbers = _shifted((numbers + (1 << node.drop_bits >> 1)).clamp_(max=top), node.drop_bits)
+        return self._of_heads(node, spikes @ (numbers if node.over_tokens else numbers.mT))
+
+    def _of_heads(self, node: nodes.Attention | nodes.Product, sums: Tensor) -> Tensor:
+        joined = sums.transpose(2, 3).flatten(-2).unflatten(2, node.shape[1:])
+        return self._affine(node, node.affine, joined, max(map(abs, sum_bounds(self.graph, node))))
 
     def _neuron(self, node: nodes.Neuron, x: Tensor) -> Tensor:
         bits, decay_bits = self.precision.membrane_bits, self.precision.decay_bits
@@ -260,6 +271,11 @@ def _saturate(x: Tensor, bits: int) -> int:
     count = int(((x < low) | (x > high)).sum())
     x.clamp_(low, high)
     return count
+
+
+def _by_head(x: Tensor, heads: int) -> Tensor:
+    """Steps x samples x heads x tokens x channels."""
+    return x.double().flatten(2, 3).unflatten(-1, (heads, -1)).transpose(2, 3)
 
 
 def _images(x: Tensor) -> Tensor:

@@ -80,7 +80,7 @@ class Conv(Node):
     """Per input channel, 0 to 255, in place of zero padding. Only on the `Input`."""
     drop_bits: int = 0
     sum_steps: bool = False
-    """Also sum over time, before the affine, to a single step. Only for logits and ranks."""
+    """Also sum over time, before the affine, to one value that serves every step."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -165,6 +165,23 @@ class Attention(Node):
     key_threshold: int = 0
     bundle: Pair = ECP_BUNDLE
     """Powers of two."""
+    sum_steps: bool = False
+    """As in `Conv`."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Product(Node):
+    """Spikes `S` times numbers `Y` that the network makes, per step and head, at each token of `S`.
+
+    The numbers are `sat(source + (1 << drop_bits >> 1), stream_bits) >> drop_bits`, with a row for
+    each of their own tokens. `affine(S Y^T)` is a map, in which each head has a channel for each of
+    those tokens. `over_tokens`, the spikes are such a map, and the result is `affine(S Y)`.
+    """
+
+    heads: int
+    affine: Affine
+    over_tokens: bool = False
+    drop_bits: int = 0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -35,6 +35,7 @@ _KINDS: dict[str, type[nodes.Node]] = {
     "leak": nodes.Leak,
     "step_scale": nodes.StepScale,
     "attention": nodes.Attention,
+    "product": nodes.Product,
     "gate": nodes.Gate,
     "uncertainty": nodes.Uncertainty,
     "gather": nodes.Gather,

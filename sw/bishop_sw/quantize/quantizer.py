@@ -25,9 +25,11 @@ from bishop_sw.quantize.calibration import Statistics, calibrate
 from bishop_sw.quantize.resting import with_resting_spikes
 from bishop_sw.quantize.rounding import round_weights
 from bishop_sw.quantize.scales import (
+    Scaling,
     choose_scales,
     dropped_bits,
     largest_gain,
+    rounded_bits,
     weight_steps,
     zero_bits,
 )
@@ -38,6 +40,7 @@ log = logging.getLogger(__name__)
 DEFAULT_PRECISION = Precision()
 SCORE_CEILING = 1.2
 """Of values from 0 to 1, the mean plus 0.9 of the deviation is at most 1.173."""
+_OVER_STEPS = real.LinearScore | real.SummedConv
 
 
 @torch.autocast("cpu", enabled=False)
@@ -127,6 +130,8 @@ class _Quantizer:
                 return nodes.StepScale(**common, affine=self._gains(node.gains * ratio))
             case real.Attention():
                 return self._attention(node, common)
+            case real.Product():
+                return self._product(node, common)
             case real.Gate():
                 return nodes.Gate(**common)
             case real.Uncertainty():
@@ -142,7 +147,18 @@ class _Quantizer:
         if node.ecp:
             names = ("query_threshold", "key_threshold", "bundle")
             common = common | {name: getattr(node.ecp, name) for name in names}
-        return nodes.Attention(**common, heads=node.heads, affine=self._rescaling(node))
+        sums_steps, affine = isinstance(node, real.SummedAttention), self._rescaling(node)
+        return nodes.Attention(**common, heads=node.heads, affine=affine, sum_steps=sums_steps)
+
+    def _product(self, node: real.Product, common: dict[str, Any]) -> nodes.Product:
+        drop_bits = rounded_bits(node, self.scales[node.sources[1]], self.precision)
+        return nodes.Product(
+            **common,
+            heads=node.heads,
+            affine=self._rescaling(node, drop_bits),
+            over_tokens=node.over_tokens,
+            drop_bits=drop_bits,
+        )
 
     def _score_affine(self) -> Affine:
         """Lays every possible score over the signed range. Only many steps need a gain below 1."""
@@ -179,27 +195,31 @@ class _Quantizer:
         multiplier, shift = (part.view(gains.shape) for part in self._multipliers(clamped))
         return self._affine(multiplier, shift, torch.zeros_like(gains))
 
-    def _bias(self, node: real.Conv | real.SumPool | real.Attention) -> Tensor:
+    def _bias(self, node: Scaling) -> Tensor:
         """In its units, with the half that a leak after it floors away at every step."""
         bias = node.bias / self.scales[node]
         match self.readers[node]:
-            case [real.Leak(decay=decay)] if not isinstance(node, real.Attention):
+            case [real.Leak(decay=decay)] if isinstance(node, real.Conv | real.SumPool):
                 return bias + (decay % 1 > 0) / 2
         return bias
 
-    def _rescaling(self, node: real.SumPool | real.Attention) -> Affine:
+    def _rescaling(
+        self, node: real.SumPool | real.Attention | real.Product, drop_bits: int = 0
+    ) -> Affine:
         scale = self.scales[node]
-        gain = node.gain * self.scales[node.sources[0]] / scale
+        gain = node.gain * self.scales[node.sources[-1]] * (1 << drop_bits) / scale
         fit = self._fit(node, gain, node.bias / scale)
         return self._affine(*self._multipliers(gain * fit), self._bias(node) * fit)
 
     def _conv(self, node: real.Conv, common: dict[str, Any]) -> nodes.Conv:
         (source,) = node.sources
-        sums_steps = node is self.graph.nodes[-1] or isinstance(node, real.LinearScore)
+        sums_steps = node is self.graph.nodes[-1] or isinstance(node, _OVER_STEPS)
         summed_steps = self.graph.steps if sums_steps else 1
         drop_bits = dropped_bits(node, self.scales[source], summed_steps, self.precision)
         unit = self.scales[source] * (1 << drop_bits)
         weight, bias = node.weight * (unit / self.scales[node]), self._bias(node)
+        if isinstance(node, real.SummedConv):  # from here on, it is a mean over steps
+            weight = weight * summed_steps
 
         steps = weight_steps(weight, self.precision) / summed_steps
         fit = self._fit(node, steps, bias)

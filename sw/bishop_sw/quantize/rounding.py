@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bishop_sw.models.traced.nodes import Conv
+from bishop_sw.models.traced.nodes import Conv, SummedConv
 
 MAX_TAPS = 1024
 """The cost grows with the square of a channel's inputs; wider layers round to nearest."""
@@ -33,7 +33,7 @@ class Covariance:
     def add(self, x: Tensor, share: float) -> None:
         """`x` is the source's steps x N x C x H x W, for a `share` of the samples."""
         node, (top, left) = self.node, self.node.padding
-        x = x.flatten(0, 1)
+        x = x.sum(0) if isinstance(node, SummedConv) else x.flatten(0, 1)
         if node.pad_value is not None:
             x = x - node.pad_value.to(x).view(-1, 1, 1)
         windows = functional.pad(x, (left, left, top, top)) if top or left else x

@@ -28,7 +28,7 @@ MEMBRANE_HEADROOM = 2
 NARROW_SUM_BITS = 26
 """Of the narrowest boards. The sum of a head's steps drops just enough bits to fit them."""
 
-Scaling = real.Conv | real.SumPool | real.Attention
+Scaling = real.Conv | real.SumPool | real.Attention | real.Product
 
 
 def choose_scales(
@@ -80,6 +80,12 @@ def dropped_bits(node: real.Conv, source_scale: float, steps: int, precision: Pr
     return min(max(bits // 4, zero_bits(source, source_scale), excess), bits - 1)
 
 
+def rounded_bits(node: real.Product, source_scale: float, precision: Precision) -> int:
+    """Each bit of a real factor costs a pass through the attention core: keep five eighths."""
+    numbers, bits = node.sources[1], precision.stream_bits
+    return 0 if numbers.ceiling else max(bits * 3 // 8, zero_bits(numbers, source_scale))
+
+
 def _grid(node: real.Node) -> float | None:
     """The number that all of a node's values are multiples of, if it counts spikes or pixels."""
     if node.ceiling:
@@ -94,7 +100,7 @@ def _grid(node: real.Node) -> float | None:
         return None
     sizes = (node.weight if isinstance(node, real.Conv) else node.gain).abs()
     size = float(sizes.max())
-    source = size and ((sizes == size) | (sizes == 0)).all() and _grid(node.sources[0])
+    source = size and ((sizes == size) | (sizes == 0)).all() and _grid(node.sources[-1])
     return size * source if source and not (node.bias / (size * source)).frac().any() else None
 
 
@@ -142,7 +148,7 @@ def _scale(
     for node in stream:
         if isinstance(node, Scaling):
             needs.append(float(node.bias.abs().max()) / bias_top)
-            if source_scale := known.get(node.sources[0]):
+            if source_scale := known.get(node.sources[-1]):
                 step = _largest_step(node, source_scale, graph.steps, precision)
                 needs.append(step / largest_gain(precision))
         elif isinstance(node, real.StepGain):
@@ -163,6 +169,8 @@ def _scale(
 
 def _largest_step(node: Scaling, source_scale: float, steps: int, precision: Precision) -> float:
     """The most that one unit of a node's sum is worth."""
+    if isinstance(node, real.Product):
+        source_scale *= 1 << rounded_bits(node, source_scale, precision)
     if not isinstance(node, real.Conv):
         return float(node.gain.max()) * source_scale
     unit = source_scale * (1 << dropped_bits(node, source_scale, steps, precision))

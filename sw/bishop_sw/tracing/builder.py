@@ -25,6 +25,7 @@ from bishop_sw.models.traced.nodes import (
     Neuron,
     Node,
     Pad,
+    Product,
     Staircase,
     SumPool,
     VariedNeuron,
@@ -85,6 +86,8 @@ class Builder:
             case SumPool() if only_scales(x):
                 return self.scale(x.sources[0], x.gain * gain, x.bias * gain + bias)
             case Attention() if positive and gain.min() == gain.max() and not bias.any():
+                return self.keep(replace(x, gain=x.gain * gain))
+            case Product() if positive and _is_even(gain.reshape(x.heads, -1)) and not bias.any():
                 return self.keep(replace(x, gain=x.gain * gain))
             case SumPool() if positive:
                 return self.keep(replace(x, gain=x.gain * gain, bias=x.bias * gain + bias))
@@ -256,7 +259,11 @@ def is_border(node: Pad) -> Tensor:
 def even_fill(node: Pad) -> Tensor | None:
     """The value of each channel's border, if it has only one."""
     values = node.border[:, is_border(node)]
-    return values[:, 0] if (values == values[:, :1]).all() else None
+    return values[:, 0] if _is_even(values) else None
+
+
+def _is_even(rows: Tensor) -> bool:
+    return bool((rows == rows[:, :1]).all())
 
 
 def _same(a: Node, b: Node) -> bool:

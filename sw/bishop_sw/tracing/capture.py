@@ -14,14 +14,17 @@ from bishop_sw.models.traced.network import TracedNetwork
 from bishop_sw.models.traced.nodes import Attention, Input
 from bishop_sw.tracing.builder import Builder
 from bishop_sw.tracing.checks import check_graph, check_neurons
-from bishop_sw.tracing.lowering import lower
+from bishop_sw.tracing.lowering import levels_as_trains, lower, merge_chains
 from bishop_sw.tracing.tracer import Tracer
 from bishop_sw.tracing.views import SAMPLES, View, frame_index
 
 
 def trace(model: Model, x: NDArray[np.uint8]) -> FloatGraph:
     """The graph of `model` on raw samples, with just the nodes that its integer graph will have."""
-    return lower(capture(model, x), x)
+    graph = capture(model, x)
+    if not model.weight_bits:  # weights that were trained for a width must keep their integers
+        graph = merge_chains(graph)
+    return lower(levels_as_trains(graph), x)
 
 
 def without_code(model: Model, x: NDArray[np.uint8]) -> Model:

@@ -60,6 +60,8 @@ def evaluate(node: Node, steps: int, x: Tensor, *others: Tensor) -> Tensor:
     match node:
         case nodes.LinearScore():
             return _window(node, x.mean(0))[None]
+        case nodes.SummedConv():
+            return _window(node, _at_each(steps, x).sum(0))[None]
         case nodes.Conv() | nodes.MaxPool() | nodes.SumPool():
             return _window(node, x.flatten(0, 1)).unflatten(0, x.shape[:2])
         case nodes.Add():
@@ -71,7 +73,11 @@ def evaluate(node: Node, steps: int, x: Tensor, *others: Tensor) -> Tensor:
         case nodes.VariedNeuron():
             return fire(node.dynamics, _at_each(steps, x))
         case nodes.Attention():
-            return _attention(node, x, *others)
+            return _attention(node, steps, x, *others)
+        case nodes.Product():
+            s, y = (each.flatten(3).unflatten(2, (node.heads, -1)) for each in (x, *others))
+            sums = (y if node.over_tokens else y.mT) @ s
+            return _affine(node, sums.reshape(*sums.shape[:2], *node.shape))
         case nodes.Gate():
             return (others[0].unflatten(2, (x.shape[2], -1)) * x.unsqueeze(3)).flatten(2, 3)
         case nodes.Uncertainty():
@@ -118,15 +124,17 @@ def _window(node: nodes.Conv | nodes.MaxPool | nodes.SumPool, x: Tensor) -> Tens
     return functional.conv2d(x, weight, bias, node.stride, padding, 1, node.groups)
 
 
-def _attention(node: nodes.Attention, *sources: Tensor) -> Tensor:
-    steps, samples = max(map(len, sources)), sources[0].shape[1]
+def _attention(node: nodes.Attention, steps: int, *sources: Tensor) -> Tensor:
+    summed, samples = isinstance(node, nodes.SummedAttention), sources[0].shape[1]
+    steps = steps if summed else max(map(len, sources))
     q, k, v = (
         _at_each(steps, x).reshape(steps * samples, node.heads, -1, x.shape[3] * x.shape[4])
         for x in sources
     )
     sums = pruned_attention(q, k, v, node.ecp) if node.ecp else attend(q, k, v)
-    return _affine(node, sums.reshape(steps, samples, *node.shape))
+    sums = sums.reshape(steps, samples, *node.shape)
+    return _affine(node, sums.sum(0, keepdim=True) if summed else sums)
 
 
-def _affine(node: nodes.SumPool | nodes.Attention, x: Tensor) -> Tensor:
+def _affine(node: nodes.SumPool | nodes.Attention | nodes.Product, x: Tensor) -> Tensor:
     return x * node.gain.to(x).view(-1, 1, 1) + node.bias.to(x).view(-1, 1, 1)

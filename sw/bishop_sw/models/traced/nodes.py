@@ -45,7 +45,7 @@ class Node:
                 self.ceiling = 1 if ((self.table == 0) | (self.table == 1)).all() else None
             case StepGain() | Leak():
                 self.timed = True
-            case Uncertainty() | LinearScore():
+            case Uncertainty() | LinearScore() | SummedConv() | SummedAttention():
                 self.timed = False
 
     def __repr__(self) -> str:
@@ -72,6 +72,11 @@ class Conv(Node):
 @dataclass(kw_only=True, eq=False, repr=False)
 class LinearScore(Conv):
     """The mean over steps of a convolution to one channel, which ranks tokens."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SummedConv(Conv):
+    """Of its source's sum over steps."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -145,6 +150,21 @@ class Attention(Node):
     gain: Tensor
     bias: Tensor
     ecp: ECP | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SummedAttention(Attention):
+    """With `Q K^T V` summed over steps."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Product(Node):
+    """`gain * S Y^T + bias`, or with `S Y` if `over_tokens`, of spikes and any numbers."""
+
+    heads: int
+    over_tokens: bool
+    gain: Tensor
+    bias: Tensor
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

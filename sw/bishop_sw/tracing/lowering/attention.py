@@ -1,4 +1,4 @@
-"""Attention of any factors, as a sum over attention of spikes that have one shape."""
+"""Attention of any factors: a product of two, or a sum over attention of spikes of one shape."""
 
 from collections.abc import Callable
 from itertools import product
@@ -6,7 +6,7 @@ from math import prod
 
 import torch
 
-from bishop_sw.models.traced.nodes import Attention, Node
+from bishop_sw.models.traced.nodes import Attention, Constant, Neuron, Node, Product, SumPool
 from bishop_sw.tracing.builder import UnsupportedError, per_channel, selection
 from bishop_sw.tracing.lowering.circuits import Circuits
 
@@ -24,7 +24,12 @@ def attention(
     graph: Circuits, node: Attention, sources: list[Node], peak: Callable[[Node], float]
 ) -> Node:
     """Values that are wider than keys get further heads, with the same queries and keys."""
+    if node.ecp and max(node.ecp.query_threshold, node.ecp.key_threshold) > 1:
+        raise UnsupportedError("has ECP, which takes spikes of one shape only. Leave it out")
     heads = node.heads
+    for identity, numbers in (1, 2), (2, 1):
+        if sources[0].ceiling == 1 and _is_identity(node.sources[identity], heads):
+            return _product(graph, node, sources[0], sources[numbers], over_tokens=identity == 1)
     width, wide = (sources[i].shape.channels // heads for i in (0, 2))
     pieces = -(-wide // width)
     grid = [max(source.shape[axis] for source in sources) for axis in (1, 2)]
@@ -56,12 +61,38 @@ def attention(
     for combination in product(*factors):
         weights, spikes = zip(*combination, strict=True)
         ones = per_channel(spikes[0], 1.0)
-        term = graph.make(Attention, *spikes, heads=heads * pieces, gain=ones, bias=0 * ones)
+        term = graph.make(type(node), *spikes, heads=heads * pieces, gain=ones, bias=0 * ones)
         terms.append(graph.scale(term, float(node.gain[0]) * prod(weights)))
     result = graph.total(terms)
     if len(of_values) > node.shape.channels:
         result = graph.conv(result, selection((of_values >= 0).nonzero().flatten(), len(of_values)))
     return _resized(graph, result, (node.shape.height - grid[0], node.shape.width - grid[1]))
+
+
+def _is_identity(x: Node, heads: int) -> bool:
+    """As the tracer puts one in place of the third factor, where a network has only two."""
+    tokens = prod(x.shape[1:])
+    if not isinstance(x, Constant) or x.shape.channels != heads * tokens:
+        return False
+    return bool((x.table.reshape(-1, tokens, tokens) == torch.eye(tokens)).all())
+
+
+def _product(
+    graph: Circuits, node: Attention, spikes: Node, numbers: Node, over_tokens: bool
+) -> Node:
+    if over_tokens and not _is_map_for(spikes, node):  # only a convolution can move channels
+        spikes = graph.copy(spikes, torch.arange(spikes.shape.channels))
+    settings = {"shape": node.shape, "heads": node.heads, "gain": node.gain, "bias": node.bias}
+    return graph.make(Product, spikes, numbers, name=node.name, over_tokens=over_tokens, **settings)
+
+
+def _is_map_for(x: Node, reader: Attention) -> bool:
+    """Whether it comes from a product with heads like the reader's, and so is laid out for it."""
+    while isinstance(x, Neuron | SumPool):
+        (x,) = x.sources
+    if not isinstance(x, Product) or x.over_tokens:
+        return False
+    return (x.heads, x.sources[1].shape.channels) == (reader.heads, reader.shape.channels)
 
 
 def _planes(

@@ -11,7 +11,7 @@ from torch import Tensor
 from bishop_sw.models.traced import nodes
 from bishop_sw.models.traced.graph import FEW_STEPS, FloatGraph
 from bishop_sw.models.traced.nodes import Node
-from bishop_sw.tracing.builder import UnsupportedError, even_fill
+from bishop_sw.tracing.builder import UnsupportedError, even_fill, only_scales
 from bishop_sw.tracing.faults import Fault, refusal
 from bishop_sw.tracing.lowering import steps
 from bishop_sw.tracing.lowering.attention import attention, is_plain
@@ -66,6 +66,8 @@ class _Lowering:
 
     def lowered(self, node: Node, sources: list[Node]) -> Node:
         graph, x = self.circuits, sources[-1]
+        if isinstance(x, nodes.Product) and only_scales(node):
+            return graph.scale(x, node.gain, node.bias)
         match node if _is_compound(node) else None:
             case nodes.Staircase(edges=edges, strict=strict):
                 helper = edges == (0.5,) and bool(whole_range(node.sources[0]))
