@@ -235,6 +235,7 @@ CASES: dict[str, Callable[[Setting], Figures]] = {
     "large-synthesis": xilinx("large"),
     "large-imagenet": speed("maxformer_10_384", "large", 1),
     "large-dvs": speed("maxformer_dvs", "large", 1),
+    **{f"large-{name.split('_')[0]}": speed(name, "large", 1) for name in workloads.LATER_FAMILIES},
     "85f": speed(MAXFORMER, "ulx3s-85f", 1),
     "85f-4-bit": speed(MAXFORMER, "ulx3s-85f", 1, weight_bits=4),
     "85f-batch-4": speed(MAXFORMER, "ulx3s-85f", 4, batch=4),

@@ -27,6 +27,15 @@ SIZES: dict[str, dict[str, Any]] = {
     "spikingformer_2_384": {"arch": "spikingformer_cifar", "width": 384, "depth": 2},
     "spikformer_4_384": {"arch": "spikformer_cifar", "width": 384},
 }
+LATER_FAMILIES: dict[str, dict[str, Any]] = {
+    "cml_8_384": {"arch": "cml_imagenet", "width": 384, "depth": 8},
+    "sdt_8_384": {"arch": "sdt_imagenet", "width": 384, "depth": 8},
+    "metaspikeformer_8_384": {"arch": "metaspikeformer_imagenet", "width": 480},
+    "espikeformer_t": {"arch": "espikeformer_imagenet", "width": 128},
+    "spikingresformer_ti": {"arch": "spikingresformer_imagenet", "width": 384},
+}
+"""The smallest ImageNet model of each, at 224x224."""
+SIZES |= LATER_FAMILIES
 
 
 class Workload(NamedTuple):

@@ -16,7 +16,7 @@ from bishop_sw.models.families.metaspikeformer import BorderedNorm
 from bishop_sw.models.levels import Levels
 from bishop_sw.models.traced import nodes as real
 from bishop_sw.quantize import layer_table, quantize
-from bishop_sw.tracing import trace
+from bishop_sw.tracing import capture, trace
 from helpers import MORE_VECTORS, tiny_workload, vector_model
 
 
@@ -44,12 +44,9 @@ def test_training_reaches_every_layer_and_a_new_head_fits(arch, settings, tmp_pa
 
 
 def lowered(model, x):
-    """Once it has given the module's own logits."""
-    graph = trace(model, x)
-    with torch.no_grad():
-        wanted = model.network.double()(model.preprocessing.normalise(x).double())
-    model.network.float()
-    torch.testing.assert_close(graph.run(torch.tensor(x).double()), wanted, rtol=0, atol=1e-4)
+    """Once it has given the logits of the captured graph, which is checked against the module."""
+    graph, batch = trace(model, x), torch.tensor(x).double()
+    torch.testing.assert_close(graph.run(batch), capture(model, x).run(batch), rtol=0, atol=1e-9)
     return graph
 
 
