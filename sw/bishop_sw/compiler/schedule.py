@@ -265,19 +265,23 @@ class Scheduler:
         self.origins.append(Origin(layer, (unpooled or ends.spikes) if fires else None))
 
     def _scales(self, layer: Layer, groups: range, step: int = 0) -> Cells:
-        """All of a layer's scales come in one transfer, if they leave room for other layers'."""
+        """All of a layer's scales come in one transfer, if they leave room for other layers'.
+
+        Where each step has its own, so do those of as many steps as leave that room.
+        """
         size, groups = self._config.channels, layer.constant_groups(groups)
-        every = layer.constant_groups(range(layer.output.groups))
-        few = len(every) <= layouts.capacity(self._config, Buffer.SCALES) // 2
-        loaded = every if few else groups
+        each = len(layer.constant_groups(range(layer.output.groups)))
+        every = range(len(layer.affine.bias) // size // layer.output.groups * each)
+        loaded = wanted = every[step * each :][groups.start : groups.stop]
+        if together := layouts.capacity(self._config, Buffer.SCALES) // 2 // each:
+            loaded = every[(step - step % together) * each :][: together * each]
 
         def pack() -> bytes:
-            first = step * len(every) + loaded.start
-            channels = slice(first * size, (first + len(loaded)) * size)
+            channels = slice(loaded.start * size, loaded.stop * size)
             return layouts.pack_scales(*(part[channels] for part in vars(layer.affine).values()))
 
-        span = self._constant(Buffer.SCALES, (layer, loaded, step), len(loaded), pack)
-        return span[groups.start - loaded.start :]
+        span = self._constant(Buffer.SCALES, (layer, loaded), len(loaded), pack)
+        return span[wanted.start - loaded.start :]
 
     def _weights(self, layer: Convolution, groups: range, planes: range, part: Part) -> Cells:
         groups = layer.constant_groups(groups)
