@@ -3,22 +3,19 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from itertools import accumulate
-from math import prod
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 
-from bishop_sw.models.traced.nodes import Node
 from bishop_sw.tracing import operations
 from bishop_sw.tracing.builder import Builder, UnsupportedError
-from bishop_sw.tracing.operations.arithmetic import constant_view
+from bishop_sw.tracing.operations import joins
 from bishop_sw.tracing.operations.einsum import rearranged, shape_of
 from bishop_sw.tracing.operations.matmul import Product
 from bishop_sw.tracing.operations.whole import whole_range
 from bishop_sw.tracing.values import HANDLERS, Pending, Value, as_view, constant
-from bishop_sw.tracing.views import DECLARE_IT, View
+from bishop_sw.tracing.views import UNFILLED, View
 
 Leaf = TypeVar("Leaf")
 
@@ -37,28 +34,31 @@ READS_VALUES = _names("array item numpy tolist __float__ __int__")
 BRANCHES = _names("allclose contains equal is_nonzero __bool__ __index__")
 DECIDES = _names(
     "ceil clamp clamp_max clamp_min clip floor ge greater greater_equal gt hardtanh heaviside le "
-    "less less_equal lt relu round stored_layer"
+    "floor_divide floordiv less less_equal lt relu relu6 round stored_layer trunc"
 )
 """These may give levels of a real value, where float rounding could tip the choice."""
 COPIES = _names(
     "bfloat16 bool byte char clone contiguous cpu cuda data detach double float half int long "
-    "requires_grad short to type type_as"
+    "nan_to_num pos positive requires_grad short to type type_as"
 )
-_TRANSPOSES = _names("T mT moveaxis movedim permute swapaxes swapdims t transpose")
-_SLICES = _names("chunk getitem narrow select split split_with_sizes tensor_split unbind")
-_JOINS = _names("cat concat concatenate hstack stack vstack")
+_TRANSPOSES = _names("T adjoint mT moveaxis movedim permute swapaxes swapdims t transpose")
+_SLICES = _names(
+    "chunk dsplit getitem hsplit narrow select split split_with_sizes tensor_split unbind vsplit"
+)
+_CATS = _names("cat concat concatenate")
+_JOINS = _CATS | _names("column_stack dstack hstack row_stack stack vstack")
 _RESHAPES = _names("flatten ravel reshape squeeze unflatten unsqueeze view")
 _MOVES = _names(
     "broadcast_to channel_shuffle expand flip gather index_select pixel_shuffle pixel_unshuffle "
-    "repeat repeat_interleave roll tile"
+    "repeat repeat_interleave roll rot90 take_along_dim tile"
 )
 _MOVES_LIKE: dict[str, Callable[..., Tensor]] = {
     "expand_as": Tensor.expand,
     "reshape_as": Tensor.reshape,
     "view_as": Tensor.reshape,
 }
-_OPTIONAL = ("out", "rounding_mode")
-"""Arguments that mean nothing if they are None."""
+_CHANGE_NO_VALUE = COPIES | _TRANSPOSES | _RESHAPES
+_IN_PLACE = _names("__iadd__ __iand__ __imul__ __ior__ __isub__ __itruediv__ __ixor__ __setitem__")
 _signature = cache(inspect.signature)
 
 
@@ -86,8 +86,27 @@ def mapped(tree: Any, kind: Any, change: Callable[[Any], object]) -> Any:
     return change(tree) if isinstance(tree, kind) else tree
 
 
+def written_by(func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+    """The tensor whose values a call changes in place."""
+    if isinstance(out := kwargs.get("out"), Tensor):
+        return out
+    name = getattr(func, "__name__", "")
+    in_place = name[-1:] == "_" != name[-2:-1] or name in _IN_PLACE or kwargs.get("inplace")
+    writes = in_place and args and isinstance(args[0], Tensor)
+    return args[0] if writes and name_of(func) not in _CHANGE_NO_VALUE else None
+
+
 def is_known(name: str) -> bool:
-    moves = COPIES, _TRANSPOSES, _SLICES, _JOINS, _RESHAPES, _MOVES, _MOVES_LIKE, ["setitem"]
+    moves = (
+        COPIES,
+        _TRANSPOSES,
+        _SLICES,
+        _JOINS,
+        _RESHAPES,
+        _MOVES,
+        _MOVES_LIKE,
+        ["copy", "setitem"],
+    )
     return any(name in names for names in (HANDLERS, *moves))
 
 
@@ -114,25 +133,29 @@ def apply(
     if name in _TRANSPOSES | _RESHAPES and isinstance(args[0], Product):
         return _moved_product(graph, name, func, args, kwargs, result.shape)
     if name in _SLICES:
-        return [_narrowed(graph, part) for part in _move(graph, func, args, kwargs)]
+        return _slices(graph, func, args, kwargs)
     if name in _JOINS:
         axis = kwargs.get("dim", kwargs.get("axis", args[1] if len(args) > 1 else 0))
-        parts = _with_constants(graph, args[0], axis) if name.startswith("c") else args[0]
-        args = (_in_one_node(graph, [as_view(graph, part) for part in parts]), *args[1:])
+        parts = joins.side_by_side(graph, args[0], axis) if name in _CATS else args[0]
+        args = (joins.in_one_node(graph, [as_view(graph, part) for part in parts]), *args[1:])
     if name in _TRANSPOSES | _JOINS | _RESHAPES | _MOVES or func is Tensor.unfold:
         return _move(graph, func, args, kwargs)
+    if name == "copy":
+        source = as_view(graph, args[1])
+        return _cast(graph, source.moved(source.index.expand(result.shape)), result.dtype)
     if name == "setitem":
         return _assign(graph, *args)
     if name not in HANDLERS:
         refuse()
+    if func is torch.batch_norm:  # whose arguments come in another order than the functional's
+        args = (args[0], *args[3:5], *args[1:3], *args[5:8])
     if func is Tensor.where:
         args = (args[1], args[0], *args[2:])
     if name in ("add", "iadd") and result.dtype == torch.bool:
         name = "logical_or"
     kwargs = {{"axis": "dim", "keepdims": "keepdim"}.get(k, k): v for k, v in kwargs.items()}
-    kwargs = {
-        key: value for key, value in kwargs.items() if key not in _OPTIONAL or value is not None
-    }
+    if kwargs.get("rounding_mode", "") is None:
+        del kwargs["rounding_mode"]
     try:
         _signature(HANDLERS[name]).bind(graph, *args, **kwargs)
     except TypeError as error:
@@ -143,6 +166,8 @@ def apply(
 def _cast(graph: Builder, x: Value, dtype: torch.dtype) -> Value:
     if dtype == torch.bool:
         return operations.logic.truth(graph, x)
+    if not dtype.is_floating_point and isinstance(x, operations.levels.Limited):
+        return operations.levels.truncated(graph, x)
     if not dtype.is_floating_point and not (isinstance(x, View) and whole_range(x.node)):
         raise UnsupportedError(f"gives {dtype}, of values that are not whole. Keep them in floats")
     return x
@@ -159,61 +184,6 @@ def _move(graph: Builder, func: Callable[..., Any], args: Any, kwargs: Any) -> l
     return [first.moved(index) for index in leaves(func(*args, **kwargs), Tensor)]
 
 
-def _narrowed(graph: Builder, x: View) -> View:
-    channels = as_view(graph, x).channel.flatten().bincount().nonzero().flatten()
-    return (
-        x
-        if len(channels) == x.node.shape.channels
-        else _in(x, graph.pick(x.node, channels), channels)
-    )
-
-
-def _in(x: View, node: Node, channels: Tensor, first: int = 0) -> View:
-    """The same elements in `node`, which holds the sorted `channels` from `first` on."""
-    channel = torch.searchsorted(channels.int(), x.channel.contiguous()).int() + first
-    return x.through(
-        node, (x.frame * node.shape.channels + channel) * prod(node.shape[1:]) + x.token
-    )
-
-
-def _with_constants(graph: Builder, parts: list[Value | Tensor], axis: int) -> list[Value]:
-    """A constant that is joined to a tensor along its channels, as a position code is."""
-    x = as_view(graph, next(part for part in parts if isinstance(part, Value)))
-    beside, tokens = x.moved(x.index.narrow(axis, 0, 1)), prod(x.node.shape[1:])
-
-    def placed(part: Tensor) -> View:
-        if x.token.diff(dim=axis).any() or x.frame.diff(dim=axis).any():
-            raise UnsupportedError("joins a constant to the tokens or steps, and not the channels")
-        count = part.shape[axis]
-        channel = torch.arange(count, dtype=torch.int32).view(
-            -1, *[1] * (part.ndim - 1 - axis % part.ndim)
-        )
-        shape = x.node.shape._replace(channels=count)
-        return constant_view(graph, beside, channel * tokens + beside.token, shape, constant(part))
-
-    return [part if isinstance(part, Value) else placed(part) for part in parts]
-
-
-def _in_one_node(graph: Builder, parts: list[View]) -> list[View]:
-    nodes = list(dict.fromkeys(part.node for part in parts))
-    if len(nodes) == 1 and len({part.averaged for part in parts}) == 1:
-        return parts
-    if any(x.timed for x in parts):  # a still part is repeated for each step
-        parts = [x if x.timed else x.moved(x.index + x.steps() * x.step_size) for x in parts]
-    means = {x.averaged for x in parts if x.node.timed}
-    kinds = {(x.node.shape[1:], *x.frame.unique().tolist()) for x in parts}
-    if len(kinds) > 1 or len(means) > 1:
-        raise UnsupportedError(
-            f"joins different tensors that differ in their tokens or steps. {DECLARE_IT}"
-        )
-    joined = graph.concatenate(nodes)
-    starts = dict(
-        zip(nodes, accumulate((n.shape.channels for n in nodes), initial=0), strict=False)
-    )
-    views = [_in(x, joined, torch.arange(x.node.shape.channels), starts[x.node]) for x in parts]
-    return [View(joined, x.index, any(means)) for x in views]
-
-
 def _moved_product(
     graph: Builder, name: str, func: Callable[..., Any], args: Any, kwargs: Any, shape: torch.Size
 ) -> Any:
@@ -224,20 +194,17 @@ def _moved_product(
     return rearranged(graph, args[0], order, shape)
 
 
-def _assign(graph: Builder, target: Tensor | Value, where: Any, value: Any) -> View:
-    """`target[where] = value`, as a loop over time fills its record."""
-    if leaves(where, View):
+def _slices(graph: Builder, func: Callable[..., Any], args: Any, kwargs: Any) -> list[View] | None:
+    parts = _move(graph, func, args, kwargs)
+    if all(part.index.numel() and part.index.max() == UNFILLED for part in parts):
+        return None
+    return [joins.narrowed(graph, part) for part in parts]
+
+
+def _assign(graph: Builder, target: Tensor | Value, where: Any, value: Any) -> Value:
+    if not leaves(where, Value):
+        return joins.assign(graph, target, where, value)
+    is_mask = isinstance(where, View) and where.index.shape == shape_of(target, graph)
+    if not is_mask or isinstance(value, Value) or constant(value).numel() > 1:
         raise UnsupportedError("picks elements by the values of activations. Use torch.where")
-    if not isinstance(value, Value):
-        return operations.layers.fill_border(graph, as_view(graph, target), where, value)
-    value = as_view(graph, value)
-    if isinstance(target, Tensor):
-        target = value.moved(torch.full(target.shape, -1, dtype=torch.int32))
-    if not isinstance(target, View) or (target.node, target.averaged) != (
-        value.node,
-        value.averaged,
-    ):
-        raise UnsupportedError("joins different tensors; only the steps of one can be joined")
-    index = target.index.clone()
-    index[where] = value.index
-    return value.moved(index)
+    return operations.logic.masked_fill(graph, target, where, value)

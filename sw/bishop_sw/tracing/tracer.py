@@ -18,18 +18,21 @@ from bishop_sw.models.activity import evaluating, is_neuron, run_afresh
 from bishop_sw.models.traced import nodes
 from bishop_sw.models.traced.graph import FloatGraph
 from bishop_sw.tracing import calls
+from bishop_sw.tracing.aliases import Writes
 from bishop_sw.tracing.builder import Builder, UnsupportedError, only_scales
 from bishop_sw.tracing.faults import Fault, calling_line, our_fault, refusal
 from bishop_sw.tracing.firing import Call, Populations
 from bishop_sw.tracing.logits import logits_node
 from bishop_sw.tracing.neurons import is_opaque, membranes_of, read_neuron
+from bishop_sw.tracing.operations.joins import assign
 from bishop_sw.tracing.values import Value, as_view
-from bishop_sw.tracing.views import View
+from bishop_sw.tracing.views import UNFILLED, View
 from bishop_sw.tracing.watcher import Function, Watcher
 
 log = logging.getLogger(__name__)
 
 _READS = "reads values into Python, where they cannot be traced"
+_SIGNS = {"add": 1, "iadd": 1, "sub": -1, "isub": -1}
 _RANDOM = (
     "draws random numbers, and the hardware has no source of them. Draw the spikes beforehand, "
     "and give them as frames of events"
@@ -42,6 +45,11 @@ class Traced(NamedTuple):
     value: Value | None
     """After a fault it is a stand-in, if there can be one, so that later faults show too."""
     faults: frozenset[Fault] = frozenset()
+    terms: "Terms | None" = None
+    """Of a sum of up to two tensors, which a later one may cancel."""
+
+
+Terms = tuple[tuple[int, Traced], ...]
 
 
 class Tracer(Watcher):
@@ -53,6 +61,9 @@ class Tracer(Watcher):
         self.neuron_calls: list[Call | None] = []
         self._populations = Populations(graph)
         self._known = WeakIdKeyDictionary()
+        self._writes = Writes[Traced]()
+        self._overwritten: dict[int, Tensor] = {}
+        """By its id, a copy of the constant that the present call changes."""
         self._faults: dict[Fault, bool] = {}
         """In order, and whether each counts even if no tensor carries it to the logits."""
         self._reads_in_hook: list[Fault] | None = None
@@ -69,11 +80,12 @@ class Tracer(Watcher):
             raise
         except Exception as error:
             raise self._failure(batch, error) from error
-        results = [result for result in results if result in self._known]
+        self._catch_up(results)
+        results = [result for result in dict.fromkeys(results) if result in self._known]
         if sum(result.ndim > 1 for result in results) > 1:
             log.warning("The network returns several tensors. The first is taken for the logits.")
         logits = results[0] if results else torch.empty(0)
-        value, faults = self._known.get(logits, Traced(None))
+        value, faults, _ = self._known.get(logits, Traced(None))
         if found := [fault for fault, counts in self._faults.items() if counts or fault in faults]:
             raise refusal(found)
         if value is None:
@@ -103,7 +115,22 @@ class Tracer(Watcher):
                 found[part] = found[whole][:, :, channels]
         return found
 
+    def before_call(self, func: Function, args: Any, kwargs: dict[str, Any]) -> None:
+        given, written = calls.leaves((args, kwargs), Tensor), calls.written_by(func, args, kwargs)
+        self._catch_up(given)
+        self._overwritten = {}
+        if written is not None and written not in self._known:  # as in `zeros += spikes`
+            self._overwritten = {id(written): written.clone()}
+
     def on_call(self, func: Function, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        written = calls.written_by(func, args, kwargs)
+        self._follow(func, args, {k: v for k, v in kwargs.items() if k != "out"}, result)
+        if written is not None and written in self._known:
+            self._writes.add(written, self._known[written])
+        for tensor in calls.leaves((result, written), Tensor):
+            self._writes.mark_current(tensor)
+
+    def _follow(self, func: Function, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         name = calls.name_of(func)
         given = calls.leaves((args, kwargs), Tensor)
         operands = [self._known[x] for x in given if x in self._known]
@@ -115,8 +142,31 @@ class Tracer(Watcher):
             self._reads_in_hook += self._fault(name, _READS)
         elif name in calls.READS_VALUES | calls.BRANCHES:
             self._faults |= dict.fromkeys(self._fault(name, _READS), True)
+        elif name in ("clone", "data", "detach"):
+            self._note(calls.leaves(result, Tensor), operands[0])
         elif outputs := calls.leaves(args[0] if name == "setitem" else result, Tensor):
             self._record(name, operands, outputs, partial(self._apply, func, args, kwargs, result))
+            is_sum = name in _SIGNS and len(operands) == len(args) == 2 and not kwargs
+            if is_sum and args[0].shape == args[1].shape:
+                self._known[result] = _cancelled(self._known[result], *operands, _SIGNS[name])
+
+    def _catch_up(self, tensors: list[Tensor]) -> None:
+        """With what was written to their memory through other tensors."""
+        for tensor in tensors:
+            for places, written in self._writes.missed_by(tensor):
+                old = self._known.get(tensor, Traced(None))
+                operands = [written] + [old] * (tensor in self._known and bool(places.min() < 0))
+                patch = partial(self._patched, old.value or tensor, places, written.value)
+                self._record("setitem", operands, [tensor], patch)
+
+    def _patched(self, target: Value | Tensor, places: Tensor, value: Any) -> Value | None:
+        value = value if isinstance(value, View) else as_view(self.graph, value)
+        index = value.index.flatten()[places].where(places >= 0, UNFILLED)
+        if not (filled := index != UNFILLED).any():
+            return None
+        if filled.all():
+            return value.moved(index)
+        return assign(self.graph, target, filled, value.moved(index[filled]))
 
     def on_hook(self, hook: Function, *args: Any, **kwargs: Any) -> Any:
         """A hook that only watches may read what it likes."""
@@ -133,6 +183,7 @@ class Tracer(Watcher):
     def on_neuron(self, module: nn.Module, forward: Function, *args: Any, **kwargs: Any) -> Any:
         x, *state = calls.leaves((args, kwargs), Tensor)
         self.neuron_calls.append(None)
+        self._catch_up([x])
         if (operand := self._known.get(x)) is None:
             return forward(*args, **kwargs)
         layer, faults = self._attempt("the neuron", partial(read_neuron, module, x, state))
@@ -170,9 +221,7 @@ class Tracer(Watcher):
     def _apply(self, func: Function, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
         name = calls.name_of(func)
         self.graph.name = self._node_name(name)
-        args, kwargs = calls.mapped(
-            (args, kwargs), Tensor, lambda x: self._known[x].value if x in self._known else x
-        )
+        args, kwargs = calls.mapped((args, kwargs), Tensor, self._operand)
         outcome = calls.apply(self.graph, func, args, kwargs, result)
         if isinstance(outcome, View) and isinstance(result, Tensor):
             node = outcome.node
@@ -182,6 +231,9 @@ class Tracer(Watcher):
                 offset = float(node.bias[0]) if only_scales(node) else 0.0
                 self._witness(outcome.through(steps), result.float() - offset)
         return outcome
+
+    def _operand(self, x: Tensor) -> Value | Tensor:
+        return self._known[x].value if x in self._known else self._overwritten.get(id(x), x)
 
     def _record(
         self, name: str, operands: list[Traced], outputs: list[Tensor], apply: Callable[[], Any]
@@ -258,6 +310,17 @@ class Tracer(Watcher):
                 "channels and size."
             )
         return InputError(f"{self.place()} {our_fault(error)}.")
+
+
+def _cancelled(total: Traced, a: Traced, b: Traced, sign: int) -> Traced:
+    """A straight-through estimator, `(hard - soft).detach() + soft`, is just `hard`."""
+    terms = [*(((1, a),) if a.terms is None else a.terms)]
+    for own, term in ((1, b),) if b.terms is None else b.terms:
+        rest = [(count, x) for count, x in terms if x is not term or count != -sign * own]
+        terms = rest if len(rest) == len(terms) - 1 else [*terms, (sign * own, term)]
+    if len(terms) == 1 and terms[0][0] == 1:
+        return terms[0][1]
+    return total._replace(terms=tuple(terms)) if len(terms) <= 2 else total
 
 
 def _unscaled(node: nodes.Node) -> nodes.Node:

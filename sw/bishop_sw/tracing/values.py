@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bishop_sw.graph.nodes import Pair
 from bishop_sw.tracing.builder import Builder, UnsupportedError
-from bishop_sw.tracing.views import View
+from bishop_sw.tracing.views import UNFILLED, View
 
 Sizes = int | Sequence[int]
 
@@ -22,6 +22,10 @@ class Pending(ABC):
 
     def scaled(self, graph: Builder, gain: Tensor, offset: Tensor) -> "Pending | None":
         """`gain * self + offset`, if that can stay pending."""
+        return None
+
+    def summed(self, graph: Builder, dims: list[int], keepdim: bool, mean: bool) -> "Value | None":
+        """The sum or mean over `dims`, if that completes it."""
         return None
 
 
@@ -46,8 +50,10 @@ def as_view(graph: Builder, x: Operand) -> View:
         return x.as_view(graph)
     if not isinstance(x, View):
         raise UnsupportedError("takes a constant where the graph needs activations")
-    if x.index.numel() == 0 or x.index.min() < 0:
-        raise UnsupportedError("takes a tensor that is empty or only partly filled")
+    if x.index.numel() == 0 or x.index.min() == UNFILLED:
+        raise UnsupportedError(
+            "takes a tensor that is empty or only partly filled. Build it with cat or pad"
+        )
     return x
 
 

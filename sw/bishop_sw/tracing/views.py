@@ -18,6 +18,9 @@ from bishop_sw.tracing.builder import UnsupportedError
 SAMPLES = 2
 """Traced together, so that an operation that mixes samples shows."""
 
+UNFILLED = -1
+"""The index of an element that no activation has been written to yet."""
+
 DECLARE_IT = (
     "If this is a neuron of your own, make it a module, and say which neuron it is with "
     "bishop.declare_neuron(ItsClass, bishop.LIF(...))"
@@ -87,14 +90,20 @@ class View:
         """The view of `node`, which is computed from this one."""
         return View(node, self.index if index is None else index, self.averaged)
 
+    @property
+    def is_whole_frames(self) -> bool:
+        """Whether the last three axes are one whole frame."""
+        return self.index.shape[-3:] == self.node.shape and torch.equal(
+            self.index, frame_index(self.index[..., 0, 0, 0] // self.frame_size, self.node)
+        )
+
     def whole_frames(self) -> Tensor:
-        """The number of each frame, given that the last three axes are one whole frame."""
-        frames = self.index[..., 0, 0, 0] // self.frame_size if self.index.ndim > 2 else None
-        if frames is None or not torch.equal(self.index, frame_index(frames, self.node)):
+        """The number of each frame."""
+        if not self.is_whole_frames:
             raise UnsupportedError(
                 "takes a tensor that is not whole maps of channels x height x width"
             )
-        return frames
+        return self.index[..., 0, 0, 0] // self.frame_size
 
     def rows(self, dims: list[int]) -> Tensor:
         """The index with `dims` merged into its last axis."""

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 from bishop_hw.errors import InputError
 from bishop_sw.models.activity import clear_state, evaluating
@@ -20,12 +19,11 @@ from bishop_sw.models.copies import unwrapped
 from bishop_sw.models.outputs import logits_from, results_in
 from bishop_sw.tracing.calls import COPIES, leaves, mapped, name_of
 from bishop_sw.tracing.neurons import is_opaque
+from bishop_sw.tracing.ranking import Ranking
 
 Function = Callable[..., Any]
 
 _NARROW = (torch.float16, torch.bfloat16)
-_RISING = {"exp", "log", "log_sigmoid", "sigmoid", "softplus", "tanh"}
-_OVER_CLASSES = {"argmax", "log_softmax", "softmax"}
 
 
 class Watcher(TorchFunctionMode):
@@ -35,11 +33,12 @@ class Watcher(TorchFunctionMode):
         self.stack: list[tuple[str, nn.Module]] = [("", network)]
         """The modules that are running, or were when one failed, with their paths."""
         self.in_neuron = False
-        self._before_ranking = WeakIdKeyDictionary()
-        """For a tensor that ranks classes as another did, as a softmax does, that other one."""
-        self._samples = 0
+        self._ranking = Ranking(0)
         tensors = *network.parameters(), *network.buffers()
         self._is_narrow = any(tensor.dtype in _NARROW for tensor in tensors)
+
+    def before_call(self, func: Function, args: Any, kwargs: dict[str, Any]) -> None:
+        """Of each torch call outside a neuron."""
 
     def on_call(self, func: Function, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         """After each torch call outside a neuron."""
@@ -63,7 +62,7 @@ class Watcher(TorchFunctionMode):
 
     def run(self, batch: Tensor) -> list[Tensor]:
         """The network's results from cleared membranes, less any last calls that keep the label."""
-        self._samples = len(batch)
+        self._ranking = Ranking(len(batch))
         with ExitStack() as stack:
             stack.enter_context(evaluating(self.network))
             stack.callback(clear_state, self.network)
@@ -73,7 +72,7 @@ class Watcher(TorchFunctionMode):
             self._intercept(stack)
             with self:
                 results = results_in(self.network(batch))
-        return [self._before_ranking.get(result, result) for result in results]
+        return [self._ranking.logits(result) for result in results]
 
     def _intercept(self, stack: ExitStack) -> None:
         """Replacing `forward` leaves the owner's hooks outside, where they are traced."""
@@ -128,25 +127,13 @@ class Watcher(TorchFunctionMode):
                 return self.__torch_function__(func, types, args, kwargs)
         if self.in_neuron and not self._is_narrow:
             return func(*args, **kwargs)
+        if self.in_neuron:
+            return self._widened(func, args, kwargs)
+        self.before_call(func, args, kwargs)
         result = self._widened(func, args, kwargs)
-        if not self.in_neuron:
-            self._note_ranking(name_of(func), args, kwargs, result)
-            self.on_call(func, args, kwargs, result)
+        self._ranking.note(name_of(func), args, kwargs, result)
+        self.on_call(func, args, kwargs, result)
         return result
-
-    def _note_ranking(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        if not (isinstance(result, Tensor) and args and isinstance(x := args[0], Tensor)):
-            return
-        earlier = self._before_ranking.get(x)
-        self._before_ranking.pop(result, None)
-        keeps_label = name in _RISING
-        if name in _OVER_CLASSES:
-            axis = kwargs.get("dim", kwargs.get("axis", args[1] if len(args) > 1 else None))
-            keeps_label = axis in (1, -1) or (axis is None and name != "argmax")
-        if earlier is not None and (keeps_label or name in COPIES):
-            self._before_ranking[result] = earlier
-        elif keeps_label and result is not x and x.shape[:-1] == (self._samples,):
-            self._before_ranking[result] = x
 
     def _widened(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         """The call's result, with float32 in place of half and bfloat16."""

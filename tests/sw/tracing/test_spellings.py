@@ -45,7 +45,69 @@ def patches(m, x):
     return m.out(cut.flatten(3) @ WEIGHTS)
 
 
+def total_in_place(m, x):
+    total = torch.zeros(len(x) // T, 8, 6, 4)
+    for step in by_step(m.a(x)):
+        total += step
+    return m.steps(total)
+
+
+def record_by_copy(m, x):
+    record = torch.zeros_like(by_step(x))
+    record[0] += by_step(m.a(x))[0]
+    for step in range(1, T):
+        record[step].copy_(by_step(m.a(x))[step])
+    return record.flatten(0, 1)
+
+
+def changed_in_parts(m, x):
+    y = m.a(x).clone()
+    alias = y.flatten(2)
+    y[:, 2:5].add_(m.b(x)[:, 5:])
+    y[:, :1] = 0
+    return m.out(m.pointwise(alias))
+
+
+def masked_in_place(m, x):
+    y = m.a(x).clone()
+    y[m.c(x) > 0] = 0
+    return y
+
+
+def straight_through(m, x):
+    soft, y = x.sigmoid(), 4 * x
+    return ((x > 0.2).float() - soft).detach() + soft + ((y.round() - y).detach() + y).clamp(0, 2)
+
+
+def by_broadcasting(m, x):
+    q, k, v = (heads(f(x)) for f in (m.a, m.b, m.c))
+    return m.out(F.relu((q.unsqueeze(3) * k.unsqueeze(2)).sum(-1)) @ v / 8)
+
+
 SPELLINGS = {
+    "a total in place": total_in_place,
+    "a record by copy_": record_by_copy,
+    "writes to parts and aliases": changed_in_parts,
+    "assignment by a mask": masked_in_place,
+    "straight-through estimators": straight_through,
+    "attention by broadcasting": by_broadcasting,
+    "weights by broadcasting": lambda m, x: (tokens(m.a(x))[:, :, None] * m.linear.weight).mean(-1),
+    "a weighted mean of tokens": lambda m, x: (m.a(x) * m.position).sum((2, 3)),
+    "a weighted mean of steps": lambda m, x: m.steps(
+        by_step(m.a(x)).movedim(0, -1) @ WEIGHTS[0, :T]
+    ),
+    "a fixed mask": lambda m, x: torch.where(m.position > 0, m.a(x), m.c(x)),
+    "xor with a code": lambda m, x: (m.c(x).bool() ^ (m.position > 0)).float(),
+    "a transposed map": lambda m, x: m.dilated(m.a(x).mT),
+    "a crop by padding": lambda m, x: m.normed(F.pad(m.a(x), (-1, 1, -1, -1))),
+    "ceil_mode on spikes": lambda m, x: F.max_pool2d(m.c(x - 0.4), 3, 2, ceil_mode=True),
+    "maps of two sizes": lambda m, x: torch.cat(
+        [F.interpolate(m.a(x), (3, 2), mode="area").flatten(1), m.c(x).mean((2, 3))], 1
+    ),
+    "batch_norm of a flat map": lambda m, x: F.batch_norm(
+        F.lp_pool2d(m.a(x), 1, (6, 2)).flatten(1), WEIGHTS[0, :16], WEIGHTS[1, :16].exp()
+    ),
+    "minima": lambda m, x: x.amin(2) + m.a(x + 1).prod(2),
     "einsum": by_einsum,
     "einsum of three": lambda m, x: m.out(
         torch.einsum("...nd,...md,...me->...ne", heads(m.a(x)), heads(m.b(x)), heads(m.c(x))) / 8
@@ -124,6 +186,14 @@ RESULTS = {
     "last step": (lambda y: y[-1], lambda y: y[-1]),
     "softmax and log": (lambda y: y.mean(0).softmax(-1).log(), lambda y: y.mean(0)),
     "label": (lambda y: y.mean(0).argmax(1), lambda y: y.mean(0)),
+    "label by max": (lambda y: y.mean(0).max(1)[1], lambda y: y.mean(0)),
+    "top three": (lambda y: y.mean(0).softmax(1).topk(3).indices, lambda y: y.mean(0)),
+    "percentages": (lambda y: 100 * y.mean(0).softmax(1), lambda y: y.mean(0)),
+    "unit length": (lambda y: F.normalize(y.mean(0)), lambda y: y.mean(0)),
+    "softmax by hand": (
+        lambda y: (e := ((z := y.mean(0)) - z.amax(1, True)).exp()) / e.sum(1, True),
+        lambda y: y.mean(0),
+    ),
     "some classes": (lambda y: y.mean(0)[:, [3, 0]], lambda y: y.mean(0)[:, [3, 0]]),
 }
 
@@ -152,6 +222,10 @@ def test_the_logits_are_found_in_the_result(case):
         lambda y: y.softmax(-1).mean(0),
         lambda y: y.mean(0).softmax(0),
         lambda y: -y.mean(0).softmax(1),
+        lambda y: y.mean(0).softmax(1) * -2,
+        lambda y: y.mean(0).softmax(1) + torch.arange(5),
+        lambda y: 1 - y.mean(0).softmax(1),
+        lambda y: 1 / y.mean(0).softmax(1),
     ],
 )
 def test_a_softmax_that_can_change_the_label_is_refused(finish):

@@ -84,7 +84,7 @@ def across_the_batch(m, x):
 
 
 def changes_an_alias(m, x):
-    x.flatten(2).mul_(3)
+    x.detach().mul_(3)
     return m.a(x)
 
 
@@ -114,7 +114,7 @@ REFUSED = {
     "not the spikes of Q K": lambda m, x: heads(x) @ heads(x).mT @ heads(m.a(x)),
     "not part of Q K": lambda m, x: m.out(heads(m.a(x)).mT @ heads(m.b(x))),
     "joins different tensors": lambda m, x: torch.cat([m.a(x)[:2], m.b(x)[2:]]),
-    "not whole maps": lambda m, x: m.normed(x.mT),
+    "not whole maps": lambda m, x: m.normed(x.flip(3)),
     "combines different": lambda m, x: x + x.permute(0, 1, 3, 2).reshape(x.shape),
     "mixes the samples": lambda m, x: x - x.mean(0),
     r"'out' \(LIF\).*membranes mix samples": across_the_batch,
@@ -180,7 +180,7 @@ def test_a_sparse_layer_is_judged_by_its_spikes():
 
     def body(m, x):
         wide = F.conv2d(x, torch.eye(8).repeat(8, 1)[..., None, None])
-        wide.view(len(x), -1)[:, :2].add_(10)
+        wide.detach().view(len(x), -1)[:, :2].add_(10)
         return m.out(wide - 5).mean((2, 3))
 
     with pytest.raises(InputError, match="differs from the network at 'out"):

@@ -8,9 +8,11 @@ from bishop_sw.tracing.operations import (
     logic,
     matmul,
     pooling,
+    products,
     pruning,
     reductions,
     stored,
+    synonyms,
 )
 
 __all__ = [
@@ -21,7 +23,9 @@ __all__ = [
     "logic",
     "matmul",
     "pooling",
+    "products",
     "pruning",
     "reductions",
     "stored",
+    "synonyms",
 ]

@@ -36,7 +36,7 @@ def _affine(graph: Builder, x: Operand, gain: Operand, offset: Operand = 0.0) ->
     x = x.moved(torch.broadcast_tensors(x.index, gain, offset)[0])
     gains, offsets = by_channel(x, gain), by_channel(x, offset)
     if gains is None:
-        x = _by_step(graph, x, gain)
+        x = _varying(graph, x, gain)
     x = x.through(
         graph.scale(x.node, 1 if gains is None else gains, 0 if offsets is None else offsets)
     )
@@ -46,10 +46,14 @@ def _affine(graph: Builder, x: Operand, gain: Operand, offset: Operand = 0.0) ->
     return x
 
 
-def _by_step(graph: Builder, x: View, gain: Tensor) -> View:
+def _varying(graph: Builder, x: View, gain: Tensor) -> View:
+    """Times a factor for each step, or a fixed mask on spikes."""
     steps, channels = x.steps(), x.node.shape.channels
     count = int(steps.max()) + 1
     gains = tabulated(steps * channels + x.channel, gain, count * channels)
+    if gains is None and as_whole(graph, x).is_spikes and ((gain == 0) | (gain == 1)).all():
+        mask = constant_view(graph, x, x.index % x.frame_size, x.node.shape, gain)
+        return as_view(graph, multiply(graph, mask, x))
     if gains is None or x.averaged:
         raise UnsupportedError("has a factor that varies with the token or sample")
     graph.agree_on_steps(count)
@@ -128,13 +132,12 @@ def divide(graph: Builder, x: Operand, other: Operand) -> Value:
     return multiply(graph, x, 1 / constant(other))
 
 
-@handles("addcmul")
-def add_product(graph: Builder, x: Operand, a: Operand, b: Operand, value: float = 1) -> Value:
-    traced = isinstance(a, Value) or isinstance(b, Value)
-    return add(graph, x, multiply(graph, a, b) if traced else constant(a) * constant(b), value)
+def times(graph: Builder, a: Operand, b: Operand) -> Value | Tensor:
+    """Of which both may be constants."""
+    is_traced = isinstance(a, Value) or isinstance(b, Value)
+    return multiply(graph, a, b) if is_traced else constant(a) * constant(b)
 
 
-@handles("mul", "rmul", "imul", "multiply")
 def multiply(graph: Builder, x: Operand, other: Operand) -> Value:
     """By a constant, or of whole numbers by a gate of spikes."""
     x, other = (x, other) if isinstance(x, Value) else (other, x)

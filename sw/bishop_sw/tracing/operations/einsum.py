@@ -72,7 +72,7 @@ def einsum(graph: Builder, equation: str, *operands: Factor | Sequence[Factor]) 
 
 @handles("tensordot")
 def tensordot(
-    graph: Builder, a: Factor, b: Factor, dims: int | Sequence[Sequence[int]] = 2, out: None = None
+    graph: Builder, a: Factor, b: Factor, dims: int | Sequence[Sequence[int]] = 2
 ) -> Value:
     left, right = (
         list(letters[: len(shape_of(x, graph))])
@@ -90,7 +90,10 @@ def _contract(
     graph: Builder, a: Factor, left: str, b: Factor, right: str, needed: str
 ) -> tuple[Factor, str]:
     if isinstance(a, Tensor) and isinstance(b, Tensor):
-        raise UnsupportedError("starts with two constants. Multiply them first")
+        axes = "".join(c for c in dict.fromkeys(left + right) if c in needed)
+        numbers = {axis: number for number, axis in enumerate(dict.fromkeys(left + right))}
+        of_a, of_b, kept = ([numbers[c] for c in names] for names in (left, right, axes))
+        return torch.einsum(constant(a), of_a, constant(b), of_b, kept), axes
     (a, left), (b, right) = (
         _summed(graph, a, left, needed + right),
         _summed(graph, b, right, needed + left),

@@ -9,9 +9,10 @@ from torch import Tensor
 from bishop_sw.models.traced.nodes import Node, Pad
 from bishop_sw.tracing.builder import Builder, UnsupportedError, is_border
 from bishop_sw.tracing.operations.arithmetic import add
-from bishop_sw.tracing.operations.windows import along_tokens, as_maps, weighted_sums
+from bishop_sw.tracing.operations.matmul import matmul
+from bishop_sw.tracing.operations.windows import along_tokens, as_maps, copied
 from bishop_sw.tracing.values import Operand, Sizes, Value, as_view, constant, handles, pair
-from bishop_sw.tracing.views import View, channel_values, frame_index, tabulated
+from bishop_sw.tracing.views import View, by_channel, channel_values, frame_index, tabulated
 
 
 def windowed(x: View, node: Node) -> View:
@@ -30,7 +31,13 @@ def conv2d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> View:
-    weight, x = constant(weight), as_maps(graph, x)
+    weight, x = constant(weight), as_view(graph, x)
+    if x.index.ndim > 2 and not x.is_whole_frames and x.moved(x.index.mT).is_whole_frames:
+        pads = padding if isinstance(padding, str) else pair(padding)[::-1]
+        window = pair(stride)[::-1], pads, pair(dilation)[::-1]
+        y = conv2d(graph, x.moved(x.index.mT), weight.mT, bias, *window, groups)
+        return y.moved(y.index.mT)
+    x = as_maps(graph, x)
     down, right = pair(dilation)
     height, width = (weight.shape[2] - 1) * down + 1, (weight.shape[3] - 1) * right + 1
     taps = weight.new_zeros(*weight.shape[:2], height, width)
@@ -111,12 +118,17 @@ def conv3d(
 def pad(
     graph: Builder, x: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> View:
-    *sides, before, after = (*pad, 0, 0, 0, 0)[:6]
-    if mode != "constant" or any(pad[6:]) or min(pad) < 0 or (value and (before or after)):
+    rows = as_view(graph, x)
+    for axis, (start, end) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):  # a crop
+        size = rows.index.shape[-axis] + min(start, 0) + min(end, 0)
+        rows = rows.moved(rows.index.narrow(-axis, max(-start, 0), size))
+    if max(pad) <= 0:
+        return rows
+    *sides, before, after = (max(size, 0) for size in (*pad, 0, 0, 0, 0)[:6])
+    if mode != "constant" or any(pad[6:]) or (value and (before or after)):
         raise UnsupportedError(
             f"of {tuple(pad)} in mode {mode!r} is not a constant border of a map"
         )
-    rows = as_view(graph, x)
     one_row = len(pad) == 2 and rows.node.shape.height == 1
     x = as_maps(
         graph,
@@ -130,8 +142,8 @@ def pad(
     return y.moved(y.index.squeeze(-2)) if x.index.ndim > rows.index.ndim else y
 
 
-def fill_border(graph: Builder, x: View, where: object, value: Operand) -> View:
-    """`x[where] = value`, for a constant on the padding of a map."""
+def fill_border(graph: Builder, x: View, where: object, value: Operand) -> View | None:
+    """`x[where] = value`, if that is a constant on the padding of a map."""
     node, values = x.node, torch.full(x.index.shape, torch.nan, dtype=torch.float64)
     values[where] = constant(value)  # type: ignore[index]
     written = ~values.isnan()
@@ -142,7 +154,7 @@ def fill_border(graph: Builder, x: View, where: object, value: Operand) -> View:
             return x.through(
                 graph.keep(replace(node, border=node.border.where(table.isnan(), table)))
             )
-    raise UnsupportedError("writes a constant over activations. Only padding can be overwritten")
+    return None
 
 
 @handles("unfold")
@@ -165,7 +177,7 @@ def unfold(
 
 @handles("linear")
 def linear(graph: Builder, x: Value, weight: Tensor, bias: Tensor | None = None) -> Value:
-    y = weighted_sums(graph, as_view(graph, x), constant(weight))
+    y = matmul(graph, as_view(graph, x), constant(weight).t())
     return y if bias is None else add(graph, y, bias)
 
 
@@ -190,14 +202,30 @@ def batch_norm(
         raise UnsupportedError("has a running_var + eps that is not above zero")
     # Which channel each feature is can be read from one sample.
     sample, along = x.moved(x.index[[0, -1]]), (-1, *[1] * (x.index.ndim - 2))
+    if x.index.ndim == 2 and by_channel(sample, gain + offset) is None:  # of a flattened map
+        x = copied(graph, x, -1)
+        sample = x.moved(x.index[[0, -1]])
     gain, offset = (channel_values(sample, part.view(along)) for part in (gain, offset))
     return x.through(graph.scale(x.node, gain, offset))
 
 
-@handles("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+@handles(
+    "dropout",
+    "feature_dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "alpha_dropout",
+    "feature_alpha_dropout",
+)
 def dropout(
-    graph: Builder, x: Value, p: float = 0.5, training: bool = True, inplace: bool = False
+    graph: Builder,
+    x: Value,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    train: bool = True,
 ) -> Value:
-    if training and p:
+    if training and train and p:
         raise UnsupportedError("has training=True in eval mode")
     return x

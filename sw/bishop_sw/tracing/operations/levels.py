@@ -10,6 +10,7 @@ from torch import Tensor
 from bishop_sw.models.traced.nodes import Staircase
 from bishop_sw.tracing.builder import Builder, UnsupportedError
 from bishop_sw.tracing.operations.arithmetic import add, multiply, subtract
+from bishop_sw.tracing.operations.matmul import Product
 from bishop_sw.tracing.operations.whole import whole_range
 from bishop_sw.tracing.values import HANDLERS, Operand, Pending, Value, as_view, constant, handles
 from bishop_sw.tracing.views import View
@@ -140,6 +141,8 @@ def hardtanh(
 
 @handles("relu")
 def relu(graph: Builder, x: Value, inplace: bool = False) -> Value:
+    if isinstance(x, Product) and x.left.node.ceiling and x.right.node.ceiling and x.gain.min() > 0:
+        return x
     if isinstance(x, View) and not whole_range(x.node):
         raise UnsupportedError("is not supported on real values. Use a neuron in its place")
     return clamp(graph, x, 0)
@@ -148,6 +151,21 @@ def relu(graph: Builder, x: Value, inplace: bool = False) -> Value:
 def _round(rounding: str, graph: Builder, x: Value) -> Value:
     so_far = _limited(graph, x)
     return replace(so_far, rounding=so_far.rounding or rounding).completed(graph)
+
+
+@handles("trunc", "fix")
+def truncated(graph: Builder, x: Value) -> Value:
+    """Also what a cast to integers does."""
+    if isinstance(x, View) and not x.averaged and whole_range(x.node):
+        return x
+    if not (isinstance(x, Limited) and x.low >= 0):
+        raise UnsupportedError("cuts the fractions off real values. Clamp them to 0 or more first")
+    return _round("floor", graph, x)
+
+
+@handles("floordiv", "floor_divide")
+def floor_divide(graph: Builder, x: Value, other: Operand) -> Value:
+    return _round("floor", graph, multiply(graph, x, 1 / constant(other)))
 
 
 HANDLERS.update({name: partial(_round, name) for name in _ROUNDINGS})

@@ -2,7 +2,7 @@
 
 from bishop_sw.tracing.builder import Builder, UnsupportedError
 from bishop_sw.tracing.operations import levels
-from bishop_sw.tracing.operations.arithmetic import add, multiply, subtract
+from bishop_sw.tracing.operations.arithmetic import add, multiply, subtract, times
 from bishop_sw.tracing.operations.reductions import amax
 from bishop_sw.tracing.operations.whole import as_whole, whole_range
 from bishop_sw.tracing.values import Operand, Sizes, Value, as_view, constant, handles
@@ -22,6 +22,13 @@ def _spikes(graph: Builder, x: Operand) -> View:
     return spikes
 
 
+def _bits(graph: Builder, x: Operand) -> Operand:
+    """Spikes, or a constant mask."""
+    if isinstance(x, Value) or not ((constant(x) == 0) | (constant(x) == 1)).all():
+        return _spikes(graph, x)
+    return x
+
+
 @handles("bool")
 def truth(graph: Builder, x: Operand) -> View:
     signed = _range(graph, x)[0] < 0
@@ -39,12 +46,12 @@ def negation(graph: Builder, x: Operand) -> Value:
 
 @handles("logical_and", "and", "iand", "bitwise_and")
 def conjunction(graph: Builder, x: Operand, other: Operand) -> Value:
-    return multiply(graph, _spikes(graph, x), _spikes(graph, other))
+    return multiply(graph, _bits(graph, x), _bits(graph, other))
 
 
 @handles("logical_or", "or", "ior", "bitwise_or")
 def disjunction(graph: Builder, x: Operand, other: Operand) -> Value:
-    return truth(graph, add(graph, _spikes(graph, x), _spikes(graph, other)))
+    return truth(graph, add(graph, _bits(graph, x), _bits(graph, other)))
 
 
 @handles("ne", "not_equal", "logical_xor", "xor", "ixor", "bitwise_xor")
@@ -60,6 +67,26 @@ def equal(graph: Builder, x: Operand, other: Operand) -> Value:
 @handles("any")
 def any_of(graph: Builder, x: Value, dim: Sizes, keepdim: bool = False) -> View:
     return amax(graph, truth(graph, x), dim, keepdim)
+
+
+@handles("amin")
+def amin(graph: Builder, x: Value, dim: Sizes, keepdim: bool = False) -> Value:
+    if whole_range(as_view(graph, x).node) == (0, 1):
+        return negation(graph, amax(graph, negation(graph, x), dim, keepdim))
+    return multiply(graph, amax(graph, multiply(graph, x, -1), dim, keepdim), -1)
+
+
+@handles("all", "prod")
+def all_of(graph: Builder, x: Value, dim: Sizes, keepdim: bool = False) -> Value:
+    return amin(graph, _spikes(graph, x), dim, keepdim)
+
+
+@handles("remainder", "mod", "fmod")
+def remainder(graph: Builder, x: Value, other: Operand) -> Value:
+    low, high = _range(graph, x)
+    if low < 0 or high > 2 or (constant(other) != 2).any():
+        raise UnsupportedError("is supported only as the sum of two spikes modulo 2")
+    return equal(graph, x, 1)
 
 
 @handles("maximum", "max")
@@ -81,9 +108,17 @@ def maximum(
 
 
 @handles("minimum", "min")
-def minimum(graph: Builder, x: Operand, other: Operand) -> Value:
-    if isinstance(other, int):
-        raise UnsupportedError("is not supported over an axis")
+def minimum(
+    graph: Builder,
+    x: Operand,
+    other: Operand | None = None,
+    keepdim: bool = False,
+    dim: int | None = None,
+) -> Value:
+    if isinstance(axis := other if dim is None else dim, int):
+        return amin(graph, as_view(graph, x), axis, keepdim)
+    if other is None:
+        raise UnsupportedError("mixes the samples of a batch")
     if isinstance(x, Value) and not isinstance(other, Value):
         return levels.clamp(graph, x, max=other)
     return conjunction(graph, x, other)
@@ -91,16 +126,17 @@ def minimum(graph: Builder, x: Operand, other: Operand) -> Value:
 
 @handles("where")
 def where(graph: Builder, condition: Operand, x: Operand, other: Operand) -> Value:
-    """With a traced condition, as a sum of two gated terms."""
-    mask = _spikes(graph, condition)
+    """As a sum of two gated terms."""
+    mask = _bits(graph, condition)
     if not (isinstance(x, Value) or isinstance(other, Value)):
         return add(graph, multiply(graph, mask, constant(x) - constant(other)), other)
+    rest = negation(graph, mask) if isinstance(mask, Value) else 1 - constant(mask)
     terms = [
-        multiply(graph, gate, value)
-        for gate, value in ((mask, x), (negation(graph, mask), other))
+        times(graph, gate, value)
+        for gate, value in ((mask, x), (rest, other))
         if isinstance(value, Value) or constant(value).any()
     ]
-    return add(graph, terms[0], terms[1]) if len(terms) == 2 else terms[0]
+    return add(graph, terms[0], terms[1] if len(terms) == 2 else 0.0)
 
 
 @handles("masked_fill")

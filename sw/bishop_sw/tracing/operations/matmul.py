@@ -10,6 +10,7 @@ from bishop_sw.models.ecp import ECP
 from bishop_sw.models.traced.nodes import Attention
 from bishop_sw.tracing.builder import Builder, UnsupportedError
 from bishop_sw.tracing.operations.arithmetic import add, multiply
+from bishop_sw.tracing.operations.reductions import total
 from bishop_sw.tracing.operations.whole import as_whole, unscaled
 from bishop_sw.tracing.operations.windows import distinct_rows, weighted_sums
 from bishop_sw.tracing.values import Operand, Pending, Value, as_view, constant, handles
@@ -48,18 +49,18 @@ class Product(Pending):
         return as_view(graph, multiply(graph, scores, self.gain))
 
 
-@handles("matmul", "bmm", "mm")
+@handles("matmul", "linalg_matmul", "bmm", "mm", "mv")
 def matmul(graph: Builder, x: Operand, other: Operand) -> Value:
     """By constant weights, or a half of `Q K^T V`, in either order and transposed or not."""
     if not isinstance(other, Value):
         weight = constant(other)
-        y = weighted_sums(
+        y = _weighted(
             graph, as_view(graph, x), _for_each_row(weight.mT if weight.ndim > 1 else weight[None])
         )
         return y if weight.ndim > 1 else y.moved(y.index.squeeze(-1))
     if not isinstance(x, Value):
         weight = constant(x)
-        y = weighted_sums(
+        y = _weighted(
             graph, _flipped(as_view(graph, other)), _for_each_row(torch.atleast_2d(weight))
         )
         return _flipped(y) if weight.ndim > 1 else y.moved(y.index.squeeze(-1))
@@ -93,6 +94,14 @@ def add_matmul(
 ) -> Value:
     product = multiply(graph, matmul(graph, a, b), alpha)
     return add(graph, product, x, beta) if beta else product
+
+
+def _weighted(graph: Builder, x: View, weight: Tensor) -> View:
+    """A single row of weights may run over the steps, as a learnt mean over time does."""
+    first = x.moved(x.index[(0,) * (x.index.ndim - 1)])
+    if x.timed and weight.numel() == len(first.index) and first.steps().diff().any():
+        return total(graph, multiply(graph, x, weight.flatten()), -1, keepdim=True)
+    return weighted_sums(graph, x, weight)
 
 
 def _for_each_row(weight: Tensor) -> Tensor:

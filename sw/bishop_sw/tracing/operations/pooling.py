@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
+from operator import gt
 
 import torch
 
 from bishop_sw.graph.nodes import Pair
 from bishop_sw.models.traced.nodes import Node
 from bishop_sw.tracing.builder import Builder, UnsupportedError
-from bishop_sw.tracing.operations.layers import planes, windowed
+from bishop_sw.tracing.operations.layers import pad, planes, windowed
 from bishop_sw.tracing.operations.reductions import amax, mean
+from bishop_sw.tracing.operations.whole import as_whole
 from bishop_sw.tracing.operations.windows import along_tokens, as_maps
 from bishop_sw.tracing.values import HANDLERS, Sizes, Value, as_view, pair
 from bishop_sw.tracing.views import Extent, View, span
@@ -30,8 +32,12 @@ def _pool(
     if gain is None and x.averaged:
         raise UnsupportedError("follows the mean over time, where only linear layers can")
     windows = list(zip(x.index.shape[-2:], kernel, stride, padding, strict=True))
-    if ceil_mode and any((size + 2 * pad - extent) % step for size, extent, step, pad in windows):
-        raise UnsupportedError("has ceil_mode=True, and a last window that hangs over the edge")
+    below, right = ((extent - size - 2 * edge) % step for size, extent, step, edge in windows)
+    if ceil_mode and (below or right):
+        if gain is not None or not x.is_spikes or any(map(gt, stride, kernel)) or any(padding):
+            raise UnsupportedError("has ceil_mode=True, and a last window that hangs over the edge")
+        padded = as_whole(graph, pad(graph, x, (0, right, 0, below)))
+        return _pool(graph, padded, kernel, stride, padding, False, None)
     _, height, width = x.node.shape
     if x.index.shape[-2:] == (height, width):
         first = x.index[..., :1, :1]
@@ -39,7 +45,7 @@ def _pool(
             node = graph.pool(x.node, kernel, stride, padding, gain)
             tokens = torch.arange(prod(node.shape[1:]), dtype=torch.int32).view(node.shape[1:])
             return x.through(node, first // (height * width) * tokens.numel() + tokens)
-    centred = all(step == 1 and extent == 2 * pad + 1 for _, extent, step, pad in windows)
+    centred = all(step == 1 and extent == 2 * edge + 1 for _, extent, step, edge in windows)
     if centred and gain is None and x.is_spikes:
         for axis in (-2, -1):
             x = x.through(_near_spike(graph, x, axis, padding[axis])) if padding[axis] else x

@@ -1,6 +1,7 @@
 """Sums, means and maxima over axes, and over the steps of a loop."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from bishop_sw.models.traced.nodes import StepGain
 from bishop_sw.tracing.builder import Builder, UnsupportedError
 from bishop_sw.tracing.operations.windows import weighted_sums
-from bishop_sw.tracing.values import Pending, Sizes, Value, as_view, handles
+from bishop_sw.tracing.values import HANDLERS, Pending, Sizes, Value, as_view, handles
 from bishop_sw.tracing.views import View, collapsed, span
 
 
@@ -93,16 +94,23 @@ def _over_any(graph: Builder, x: View, kind: str) -> View:
     return x.through(graph.nonzero(sums.node) if kind == "max" else sums.node, sums.index[..., 0])
 
 
-@handles("mean")
-def mean(graph: Builder, x: Value, dim: Sizes, keepdim: bool = False, dtype: object = None) -> View:
+def mean(graph: Builder, x: Value, dim: Sizes, keepdim: bool = False) -> View:
     return _reduce(graph, x, dim, keepdim, "mean")
 
 
-@handles("sum")
-def total(
-    graph: Builder, x: Value, dim: Sizes, keepdim: bool = False, dtype: object = None
-) -> View:
+def total(graph: Builder, x: Value, dim: Sizes, keepdim: bool = False) -> View:
     return _reduce(graph, x, dim, keepdim, "sum")
+
+
+def _completing(
+    kind: str, graph: Builder, x: Value, dim: Sizes, keepdim: bool = False, dtype: object = None
+) -> Value:
+    dims = [dim] if isinstance(dim, int) else list(dim)
+    completed = isinstance(x, Pending) and x.summed(graph, dims, keepdim, kind == "mean")
+    return completed or _reduce(graph, x, dims, keepdim, kind)
+
+
+HANDLERS.update({kind: partial(_completing, kind) for kind in ("sum", "mean")})
 
 
 @handles("amax")

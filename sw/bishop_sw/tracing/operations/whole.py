@@ -22,6 +22,8 @@ def whole_range(node: nodes.Node) -> tuple[int, int] | None:
             b = whole_range(node.sources[1])
             a = b and whole_range(node.sources[0])
             return (a[0] + b[0], a[1] + b[1]) if a and b else None
+        case nodes.Constant(table=table) if not table.frac().any():
+            return int(table.min()), int(table.max())
         case nodes.Pad() if not node.border.any():
             weight, bias = torch.ones(1, 1), torch.zeros(1)
         case _:
