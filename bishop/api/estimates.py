@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bishop.api.models import AnyModel
     from bishop.api.speed import Proposal
     from bishop_sw.compiler import Program
+    from bishop_sw.data import Preprocessing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,7 @@ def estimate(
     weight_bits: int | None = None,
     batch: int | None = None,
     propose: bool = False,
+    preprocessing: "Preprocessing | None" = None,
 ) -> Estimate:
     """The area and the fit of a target, and the cycles of a model on it, or of a program.
 
@@ -82,7 +84,16 @@ def estimate(
     elif settings:
         raise InputError("Settings go on top of a board or a config. Give one.")
     if subject is None:
-        about_model = (data, split, limit, density, weight_bits, batch, propose or None)
+        about_model = (
+            data,
+            split,
+            limit,
+            density,
+            weight_bits,
+            batch,
+            propose or None,
+            preprocessing,
+        )
         if any(option is not None for option in about_model):
             raise InputError("Activity, weights and proposals are of a model. Give one.")
         assert target
@@ -90,6 +101,7 @@ def estimate(
 
     from bishop.api import speed
 
+    subject = speed.subject_of(subject, preprocessing)
     job = speed.prepare(subject, target, data, split, limit, density, weight_bits, batch)
     result = _of_target(job.target, family)
     try:

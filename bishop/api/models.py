@@ -20,6 +20,7 @@ from bishop_sw.checkpoints.nir import write_nir
 from bishop_sw.data import Preprocessing
 from bishop_sw.models import Model
 from bishop_sw.models.inputs import require_unit_scale
+from bishop_sw.models.pruned import attention_layers
 from bishop_sw.models.traced.network import TracedNetwork
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def save_model(
     """
     model = as_model(model, preprocessing)
     if model.spec is None and not isinstance(model.network, TracedNetwork):
-        model = tracing.without_code(*_with_examples(model, example))
+        model = _traced(model, example)
     models.save_model(model, Path(path))
 
 
@@ -62,9 +63,23 @@ def export_nir(
     model = as_model(model, preprocessing)
     if model.pafs:
         raise InputError("NIR cannot express a PAFS head. Give the model from before robustify.")
-    model, samples = _with_examples(model, example)
-    graph = tracing.capture(model, samples, raw=False)
-    write_nir(graph, model.preprocessing, as_path(path), step_seconds)
+    ranged, samples = _with_examples(model, example)
+    graph, rule = tracing.capture(ranged, samples, raw=False), model.preprocessing
+    write_nir(graph, rule if example is None else ranged.preprocessing, as_path(path), step_seconds)
+
+
+def prunable(model: Model, ecp: bool, tokens: bool) -> Model:
+    """A module of the user's own becomes its traced graph, if only that can be pruned so."""
+    is_own = model.spec is None and not isinstance(model.network, TracedNetwork)
+    if is_own and (tokens or (ecp and not attention_layers(model.network))):
+        return _traced(model, None)
+    return model
+
+
+def _traced(model: Model, example: Any) -> Model:
+    ranged, samples = _with_examples(model, example)
+    traced = tracing.without_code(ranged, samples)
+    return replace(traced, preprocessing=model.preprocessing) if example is None else traced
 
 
 def _with_examples(model: Model, data: Any) -> tuple[Model, NDArray[np.uint8]]:
@@ -72,6 +87,8 @@ def _with_examples(model: Model, data: Any) -> tuple[Model, NDArray[np.uint8]]:
         model, data = calibration.ranged(model, data)
         return model, calibration.samples(data, model.preprocessing, count=2)
     rule = model.preprocessing
+    if rule.real and not rule.low:  # any range serves for noise
+        model = replace(model, preprocessing=replace(rule, low=(0,), high=(1,)))
     levels = 3 if rule.kind == "events" else 256
     return model, np.random.default_rng(0).integers(0, levels, (2, *rule.shape), np.uint8)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bishop import calibration
 from bishop.api.hardware import Settings, find_target
-from bishop.api.models import AnyModel, as_model
+from bishop.api.models import AnyModel, as_model, prunable
 from bishop.api.outputs import AnyPath, as_path
 from bishop_fpga.boards import Target
 from bishop_fpga.estimate import shortages
@@ -78,6 +78,7 @@ def compile(
     target = find_target(board, config, settings)
     model, calibrate = calibration.ranged(as_model(model, preprocessing), calibrate, split)
     precision = calibration.precision_of(model, weight_bits)
+    model = prunable(model, ecp is not None, keep is not None)
     model = replace(model, pruning=choose(model, ecp=ecp, keep=keep, bundle=ecp_bundle))
     samples = calibration.samples(calibrate, model.preprocessing, split, limit)
     check_batch(batch)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bishop.api.models import AnyModel, as_model
+from bishop.api.models import AnyModel, as_model, prunable
 from bishop.api.outputs import AnyPath
 from bishop.calibration import draw, opened
 from bishop_hw.errors import InputError
@@ -81,7 +81,8 @@ def prune(
                 f"{name} is given, and nothing to measure. Give a budget or drop_rows."
             )
 
-    model = as_model(model, preprocessing)
+    drops_tokens = keep is not None or only == "uncert"
+    model = prunable(as_model(model, preprocessing), ecp is not None or measures, drops_tokens)
     given: dict[str, Any] = {"bundle": ecp_bundle, "fate": fate, "ranking": ranking, "seed": seed}
     if probe is not None:
         if ranking not in (None, "probe"):

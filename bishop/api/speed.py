@@ -50,6 +50,15 @@ class Job:
     program: Program | None = None
 
 
+def subject_of(subject: AnyModel | Program, rule: Preprocessing | None) -> AnyModel | Program:
+    subject = as_subject(subject)
+    if not isinstance(subject, Program):
+        return as_model(subject, rule)
+    if rule:
+        raise InputError("A program has its own preprocessing. Leave it out.")
+    return subject
+
+
 def prepare(
     subject: AnyModel | Program,
     target: Target | None,

@@ -22,7 +22,8 @@ from bishop_sw.models.pafs_head import PREFIX
 from bishop_sw.models.pruned import pruned_copy, pruning_of
 from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.spec import Spec
-from bishop_sw.models.traced.network import Layer, TracedNetwork
+from bishop_sw.models.traced.network import TracedNetwork
+from bishop_sw.models.traced.stage import Layer
 
 KIND = "model"
 VERSION = 1

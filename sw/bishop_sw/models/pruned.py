@@ -1,6 +1,6 @@
 """Puts a `Pruning` into a network. That adds no parameters, so the `state_dict` keeps its keys."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from bishop_sw.models.copies import copy_of
 from bishop_sw.models.ecp import ECP
 from bishop_sw.models.neuron import LIF
 from bishop_sw.models.pruning import Pruning
+from bishop_sw.models.traced.network import TracedNetwork
 from bishop_sw.models.uncert import TokenSelector
 
 _RECORD = "bishop_pruning"
@@ -41,6 +42,13 @@ def last_blocks(network: nn.Module) -> dict[str, nn.Module]:
     return network.last_blocks if isinstance(network, Classifier) else {}
 
 
+def block_paths(network: nn.Module) -> list[str]:
+    """Those of the last stage, in a built-in or a traced transformer."""
+    if isinstance(network, TracedNetwork):
+        return list(network.stage.blocks) if network.stage else []
+    return list(last_blocks(network))
+
+
 def needs_grid(block: nn.Module) -> bool:
     windows = (nn.Conv2d, nn.AvgPool2d, nn.MaxPool2d)
     return any(isinstance(m, windows) and m.kernel_size != (1, 1) for m in block.modules())
@@ -58,7 +66,10 @@ def install(network: nn.Module, pruning: Pruning, sizes: Mapping[str, AttentionS
     _check_ecp(pruning, sizes)
     blocks = last_blocks(network)
     for path in pruning.keep:
-        check_prunable(path, blocks)
+        if blocks:
+            check_prunable(path, blocks)
+        else:
+            check_block(path, block_paths(network))
     _check_scorers(pruning, network)
     for path, layer in attention_layers(network).items():
         thresholds = pruning.ecp.get(path)
@@ -69,6 +80,13 @@ def install(network: nn.Module, pruning: Pruning, sizes: Mapping[str, AttentionS
             block.add_module(SELECTOR, _selector(network, pruning, path).train(block.training))
         elif hasattr(block, SELECTOR):
             delattr(block, SELECTOR)
+    if isinstance(network, TracedNetwork):
+        network.select_tokens(
+            {
+                path: TokenSelector(ratio, pruning, network.steps, nn.Identity())
+                for path, ratio in pruning.keep.items()
+            }
+        )
     setattr(network, _RECORD, pruning)
 
 
@@ -141,11 +159,14 @@ def _check_scorers(pruning: Pruning, network: nn.Module) -> None:
             )
 
 
-def check_block(path: str, blocks: Mapping[str, nn.Module], option: str = "keep ratio") -> None:
+def check_block(path: str, blocks: Collection[str], option: str = "keep ratio") -> None:
+    if not blocks and option != "keep ratio":
+        raise InputError(f"Probes take the built-in transformers only. Leave out the {option}.")
     if not blocks:
         raise InputError(
-            "Uncert prunes the tokens of the built-in transformers only, not of a ResNet or of a "
-            f"module of your own. Leave out the {option}."
+            "Uncert prunes the tokens of a transformer, not of a ResNet. It needs residual blocks "
+            "of attention and pointwise layers, and then a mean over the tokens. Leave out the "
+            "keep ratio."
         )
     if path not in blocks:
         raise InputError(

@@ -3,6 +3,7 @@
 The functions under `wrap_torch_function` reach the tracer as single calls.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,8 @@ from bishop_sw.models.steps import split_steps
 DEVIATION_WEIGHT = 0.9
 _TERMS = {"mean": (1.0, 0.0), "deviation": (0.0, 1.0), "uncert": (1.0, DEVIATION_WEIGHT)}
 _WORD = (1 << 32) - 1
+
+Layers = Callable[[Tensor], Tensor]
 
 
 class Tokens(NamedTuple):
@@ -56,22 +59,30 @@ class TokenSelector(nn.Module):
         self.fate, self.ranking, self.seed = pruning.fate, pruning.ranking, pruning.seed
         self.register_buffer("scorer", scorer, persistent=False)
 
-    def forward(self, tokens: Tokens, head: nn.Linear) -> Tokens:
+    def forward(
+        self,
+        tokens: Tokens,
+        head: nn.Linear | nn.Conv2d,
+        features: Layers | None = None,
+        readout: Layers | None = None,
+    ) -> Tokens:
+        """A traced network gives its layers up to the `head`, and up to the mean over tokens."""
         x = tokens.values
         count = x.shape[2] * x.shape[3]
         keep = kept_count(self.ratio, count)
         if keep == count:
             return tokens
         with torch.no_grad():
-            scores = self.scores(x, head)
+            scores = self.scores(features(x) if features else x, head)
         if self.fate == "merge":
             return _merged(tokens, chosen_places(scores, keep))
         skipped = tokens.skipped
         if self.fate == "skip":
-            skipped += (other_tokens(x, scores, keep).sum((2, 3)) / tokens.total,)
+            rest = other_tokens(x, scores, keep)
+            skipped += ((readout(rest) if readout else rest).sum((2, 3)) / tokens.total,)
         return Tokens(kept_tokens(x, scores, keep), tokens.grid, skipped)
 
-    def scores(self, x: Tensor, head: nn.Linear) -> Tensor:
+    def scores(self, x: Tensor, head: nn.Linear | nn.Conv2d) -> Tensor:
         """`(B, 1, H, W)`; higher is better."""
         if self.ranking == "random":
             return _lots(split_steps(x, self.time_steps), self.seed)
@@ -89,8 +100,8 @@ class TokenSelector(nn.Module):
         return f"{self.ratio}, fate={self.fate!r}, ranking={self.ranking!r}"
 
 
-def token_logits(x: Tensor, head: nn.Linear) -> Tensor:
-    return functional.linear(x.movedim(1, -1), head.weight, head.bias).movedim(-1, 1)
+def token_logits(x: Tensor, head: nn.Linear | nn.Conv2d) -> Tensor:
+    return functional.linear(x.movedim(1, -1), head.weight.flatten(1), head.bias).movedim(-1, 1)
 
 
 @wrap_torch_function(lambda logits, *_: (logits,))

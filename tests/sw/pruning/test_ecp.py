@@ -181,6 +181,6 @@ def test_bundles_that_the_graph_would_cut_otherwise_are_refused():
         quantize(by_column, PIXELS)
 
 
-def test_uncert_refuses_a_module_of_ones_own():
-    with pytest.raises(InputError, match="built-in transformers only"):
+def test_uncert_refuses_a_module_without_blocks():
+    with pytest.raises(InputError, match="needs residual blocks"):
         own(at_once, keep=0.5)

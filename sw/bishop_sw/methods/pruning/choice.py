@@ -9,7 +9,7 @@ from torch import nn
 from bishop_hw.errors import InputError
 from bishop_sw.graph.nodes import Pair
 from bishop_sw.models import Model
-from bishop_sw.models.pruned import attention_layers, check_block, last_blocks, pruned_copy
+from bishop_sw.models.pruned import attention_layers, block_paths, check_block, pruned_copy
 from bishop_sw.models.pruning import Pruning
 
 Thresholds = int | Pair | Mapping[str, int | Pair]
@@ -42,8 +42,8 @@ def _by_layer(network: nn.Module, ecp: Thresholds) -> dict[str, Any]:
     layers = attention_layers(network)
     if not layers:
         raise InputError(
-            "ECP prunes the Q and K of a SelfAttention, and the model has none. Leave out ECP, or "
-            "write the attention with bishop.SelfAttention."
+            "ECP prunes the Q and K of a SelfAttention, or of any Q K^T V of one shape, and the "
+            "model has none. Leave out ECP."
         )
     given = ecp if isinstance(ecp, Mapping) else {"": ecp}
     chosen: dict[str, Any] = {}
@@ -56,7 +56,7 @@ def _by_layer(network: nn.Module, ecp: Thresholds) -> dict[str, Any]:
 
 
 def _by_block(network: nn.Module, keep: Ratios, probed: Container[str]) -> dict[str, float]:
-    blocks = last_blocks(network)
+    blocks = block_paths(network)
     usual = [path for path in blocks if path in probed] or blocks
     given = keep if isinstance(keep, Mapping) else {"": keep}
     chosen = {path or next(reversed(usual), ""): ratio for path, ratio in given.items()}

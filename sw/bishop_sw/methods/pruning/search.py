@@ -24,7 +24,7 @@ from bishop_sw.data.score import Score
 from bishop_sw.methods.pruning.shares import nearest_threshold
 from bishop_sw.methods.pruning.trials import Trials
 from bishop_sw.models import Model
-from bishop_sw.models.pruned import last_blocks, needs_grid
+from bishop_sw.models.pruned import block_paths, last_blocks, needs_grid
 from bishop_sw.models.pruning import Pruning
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def search(
     if not layers and not blocks:
         raise InputError(
             f"The model has nothing for {only or 'the search'} to prune. ECP needs a "
-            "SelfAttention, and Uncert a built-in transformer whose last block needs no grid."
+            "SelfAttention, and Uncert a transformer whose last block needs no grid."
         )
     judge = _Judge(trials, y, model.pruning, score)
     knobs = list(_knobs(trials, model.pruning, layers, blocks))
@@ -201,7 +201,7 @@ def _prunable_blocks(model: Model) -> list[str]:
     blocks = last_blocks(model.network)
     if model.pruning.ranking == "probe":
         return [path for path in blocks if path in model.pruning.scorers]
-    return [] if any(map(needs_grid, blocks.values())) else list(blocks)
+    return [] if any(map(needs_grid, blocks.values())) else block_paths(model.network)
 
 
 def _knobs(trials: Trials, start: Pruning, layers: list[str], blocks: list[str]) -> Iterator[_Knob]:

@@ -161,9 +161,10 @@ def _attention_work(layer: SelfAttention, inputs: tuple[Tensor, ...], _result: T
 def _scoring_work(layer: TokenSelector, inputs: tuple[Tokens, nn.Linear], result: Tokens) -> Tensor:
     """The head or scorer, as if every input were nonzero, and the cores' wait for the selector."""
     tokens, head = inputs
-    token_steps = tokens.values.numel() // head.in_features
+    width = tokens.values.shape[1]
+    token_steps = tokens.values.numel() // width
     by_probe = layer.ranking == "probe"
     weights, cycles = (layer.scorer, _PROBE_CYCLES) if by_probe else (head.weight, _SELECTOR_CYCLES)
-    waiting = _ADDS_PER_CYCLE * (cycles + head.in_features / _GATHERED_PER_CYCLE)
+    waiting = _ADDS_PER_CYCLE * (cycles + width / _GATHERED_PER_CYCLE)
     work = 0 if result is tokens else token_steps * (weights.numel() + waiting)
     return tokens.values.new_tensor(work, dtype=torch.float64)

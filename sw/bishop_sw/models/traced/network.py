@@ -4,7 +4,9 @@ It is made from plain data: a `Layer` for each node, and tensors under the names
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import msgspec
@@ -17,10 +19,13 @@ from bishop_sw import headers
 from bishop_sw.graph.nodes import Shape
 from bishop_sw.graph.storage import MAX_STEPS, MAX_VALUES
 from bishop_sw.models.attention import SelfAttention
+from bishop_sw.models.classifier import MeanTokens
 from bishop_sw.models.neuron import SURROGATE_SLOPE
 from bishop_sw.models.traced import nodes
 from bishop_sw.models.traced.dynamics import Dynamics, column, fire, margins
 from bishop_sw.models.traced.graph import FloatGraph, evaluate
+from bishop_sw.models.traced.stage import Layer, Stage, last_stage
+from bishop_sw.models.uncert import Tokens, TokenSelector
 
 _KINDS: dict[str, tuple[type[nodes.Node], int]] = {
     "input": (nodes.Input, 0),
@@ -43,14 +48,6 @@ _KINDS: dict[str, tuple[type[nodes.Node], int]] = {
 _KIND_NAMES = {kind: name for name, (kind, _) in _KINDS.items()}
 
 
-class Layer(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
-    kind: str
-    shape: Shape
-    sources: tuple[str, ...]
-    settings: dict[str, Any]
-
-
 class TracedNetwork(nn.Module):
     """Maps a normalised batch to logits. Each layer's path is its node's name."""
 
@@ -71,6 +68,7 @@ class TracedNetwork(nn.Module):
             parent._modules[last] = _module(
                 layer, steps, own, {shapes[name] for name in layer.sources}
             )
+        self._selectors: dict[str, TokenSelector] = {}
         self.eval()
 
     @staticmethod
@@ -114,25 +112,70 @@ class TracedNetwork(nn.Module):
                 f"{tuple(batch.shape[1:])}. Save or import it again for that size."
             )
         frames = (len(batch), -1, *first.shape)
-        live = {first.name: batch.reshape(frames).transpose(0, 1)}
-        last_reader = {source: layer for layer in layers for source in layer.sources}
-        for layer in layers:
-            module: Any = self
-            for part in layer.name.split("."):
-                module = module._modules[part]
-            y = live[layer.name] = self._run(module, [live[name] for name in layer.sources])
-            if y.shape[2:] != layer.shape:
-                raise InputError(f"The model is damaged: '{layer.name}' lacks the shape it states.")
-            live = {name: x for name, x in live.items() if last_reader.get(name) is not layer}
+        x = batch.reshape(frames).transpose(0, 1)
+        y = (
+            self._pruned(self.stage, x)
+            if self._selectors and self.stage
+            else self._through(layers, x)
+        )
         return y.mean(0).flatten(1)
 
-    def _run(self, module: nn.Module, sources: list[Tensor]) -> Tensor:
-        """Of tensors of steps x samples x channels x height x width, with one step or all."""
-        if isinstance(module, StoredNeurons | SelfAttention):
-            sources = [x.expand(self.steps, *x.shape[1:]) for x in sources]
-        if isinstance(module, nn.Conv2d | SelfAttention):
-            return module(*(x.flatten(0, 1) for x in sources)).unflatten(0, sources[0].shape[:2])
-        return module(*sources)
+    @cached_property
+    def stage(self) -> Stage | None:
+        return last_stage(self.plan)
+
+    def select_tokens(self, selectors: Mapping[str, TokenSelector]) -> None:
+        """Before those blocks of the `stage`, in place of any earlier selectors."""
+        self._selectors = dict(selectors)
+        self._modules["#selectors"] = nn.ModuleList(selectors.values()).train(self.training)
+
+    def _pruned(self, stage: Stage, x: Tensor) -> Tensor:
+        def by_token(layers: Sequence[Layer], values: Tensor, hooked: bool = True) -> Tensor:
+            steps = values.unflatten(0, (self.steps, -1))
+            return self._through(layers, steps, any_grid=True, hooked=hooked).flatten(0, 1)
+
+        x = self._through(stage.before[1:], x)
+        tokens = Tokens(x.expand(self.steps, *x.shape[1:]).flatten(0, 1), (x.shape[3], x.shape[4]))
+        # Without hooks, so that a watcher of the head's neurons sees only the head's own work.
+        readout = partial(by_token, stage.readout, hooked=False)
+        features = partial(by_token, [*stage.readout, *stage.head[:-1]], hooked=False)
+        for path, layers in stage.blocks.items():
+            if selector := self._selectors.get(path):
+                head = self._layer(stage.head[-1])
+                tokens = selector(tokens, head, features=features, readout=readout)
+            tokens = tokens._replace(values=by_token(layers, tokens.values))
+        mean = MeanTokens()(tokens._replace(values=by_token(stage.readout, tokens.values)))
+        return by_token(stage.head, mean[..., None, None]).unflatten(0, (self.steps, -1))
+
+    def _through(
+        self, layers: Sequence[Layer], x: Tensor, any_grid: bool = False, hooked: bool = True
+    ) -> Tensor:
+        """Of steps x samples x channels x height x width, with one step or all."""
+        live = {layer.sources[0]: x for layer in layers[:1]}
+        last_reader = {source: layer for layer in layers for source in layer.sources}
+        for layer in layers:
+            module, sources = self._layer(layer), [live[name] for name in layer.sources]
+            run = module if hooked else module.forward
+            if isinstance(module, StoredNeurons | SelfAttention):
+                sources = [each.expand(self.steps, *each.shape[1:]) for each in sources]
+            if isinstance(module, nn.Conv2d | SelfAttention):
+                frames = sources[0].shape[:2]
+                x = run(*(each.flatten(0, 1) for each in sources)).unflatten(0, frames)
+            elif isinstance(module, _Operation):
+                x = run(*sources, any_grid=any_grid)
+            else:
+                x = run(*sources)
+            if x.shape[2:] != layer.shape and not any_grid:
+                raise InputError(f"The model is damaged: '{layer.name}' lacks the shape it states.")
+            live = {name: y for name, y in live.items() if last_reader.get(name) is not layer}
+            live[layer.name] = x
+        return x
+
+    def _layer(self, layer: Layer) -> nn.Module:
+        module: Any = self
+        for part in layer.name.split("."):
+            module = module._modules[part]
+        return module
 
 
 class StoredNeurons(nn.Module):
@@ -158,8 +201,13 @@ class _Operation(nn.Module):
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor)
 
-    def forward(self, *sources: Tensor) -> Tensor:
+    def forward(self, *sources: Tensor, any_grid: bool = False) -> Tensor:
+        """On `any_grid`, a pool takes each token to be the mean of its window."""
         node = _node(self.layer, dict(self.named_buffers(recurse=False)))
+        if any_grid:
+            node = replace(node, shape=Shape(node.shape.channels, *sources[0].shape[3:]))
+        if any_grid and isinstance(node, nodes.SumPool):
+            node = replace(node, gain=node.gain * prod(node.kernel), kernel=(1, 1), stride=(1, 1))
         y = stored_layer(node, self.steps, *sources)
         if isinstance(node, nodes.Staircase) and sources[0].requires_grad:
             ramp = sources[0].clamp(node.edges[0] - 0.5, node.edges[-1] + 0.5)
