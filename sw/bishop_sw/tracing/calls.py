@@ -202,7 +202,7 @@ def _slices(graph: Builder, func: Callable[..., Any], args: Any, kwargs: Any) ->
 
 
 def _assign(graph: Builder, target: Tensor | Value, where: Any, value: Any) -> Value:
-    if not leaves(where, Value):
+    if not leaves(where, View):
         return joins.assign(graph, target, where, value)
     is_mask = isinstance(where, View) and where.index.shape == shape_of(target, graph)
     if not is_mask or isinstance(value, Value) or constant(value).numel() > 1:

@@ -148,7 +148,8 @@ class Tracer(Watcher):
             self._record(name, operands, outputs, partial(self._apply, func, args, kwargs, result))
             is_sum = name in _SIGNS and len(operands) == len(args) == 2 and not kwargs
             if is_sum and args[0].shape == args[1].shape:
-                self._known[result] = _cancelled(self._known[result], *operands, _SIGNS[name])
+                a, b = operands
+                self._known[result] = _cancelled(self._known[result], a, b, _SIGNS[name])
 
     def _catch_up(self, tensors: list[Tensor]) -> None:
         """With what was written to their memory through other tensors."""

@@ -110,7 +110,8 @@ def _check_sizes(path: Path, blob: Blob) -> None:
 
 
 def _flattened(graph: Any, prefix: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-    nodes, edges, first, last = {}, [], {}, {}
+    nodes: dict[str, Any] = {}
+    edges, first, last = [], {}, {}
     for name, node in graph.nodes.items():
         if isinstance(node, type(graph)):
             inner_nodes, inner_edges = _flattened(node, f"{prefix}{name}.")

@@ -163,7 +163,7 @@ class Layers:
     ) -> Node:
         bias = weight.new_zeros(len(weight)) + _real(getattr(node, "bias", 0)).flatten()
         shape = _windowed(x, len(weight), (weight.shape[2], weight.shape[3]), stride, padding)
-        window = {"stride": stride, "padding": padding, "groups": groups}
+        window: dict[str, Any] = {"stride": stride, "padding": padding, "groups": groups}
         return self._add(nodes.Conv, x, shape=shape, weight=weight, bias=bias, **window)
 
     def pool(self, node: Any, x: Node) -> Node:

@@ -40,7 +40,7 @@ def read_nir(
     entries, metadata = read_entries(path)
     try:
         stored = _stored_settings(metadata)
-        settings = _DEFAULTS | stored | dict(given)
+        settings: dict[str, Any] = _DEFAULTS | stored | dict(given)
         if (way := EXPORTERS.get(settings["exporter"])) is None:
             raise InputError(f"exporter is {settings['exporter']!r}. Give {', '.join(EXPORTERS)}.")
         settings = {"step_seconds": way.seconds, "reset": way.reset} | settings
@@ -77,7 +77,7 @@ def _neuron_settings(settings: Mapping[str, Any]) -> tuple[float | None, bool]:
         raise InputError(f"step_seconds is {seconds!r}. Give a number above zero, such as 0.001.")
     if reset not in ("hard", "subtract"):
         raise InputError(f"reset is {reset!r}. Give hard or subtract.")
-    return seconds, reset == "subtract"
+    return None if seconds is None else float(seconds), reset == "subtract"
 
 
 def _preprocessing(path: Path, entries: list[Entry], settings: Mapping[str, Any]) -> Preprocessing:
