@@ -36,7 +36,8 @@ def without_code(model: Model, x: NDArray[np.uint8]) -> Model:
         for node in attention
         if node.ecp
     }
-    return replace(model, network=TracedNetwork.of(graph), pruning=replace(model.pruning, ecp=ecp))
+    pruning = replace(model.pruning, ecp=ecp)
+    return replace(model, network=TracedNetwork.of(graph), spec=None, pruning=pruning)
 
 
 def capture(model: Model, x: NDArray[np.uint8], raw: bool = True) -> FloatGraph:
