@@ -30,7 +30,6 @@ from bishop.cli.output import Output
 from bishop_hw.errors import BishopError, CheckError, InputError, out_of_memory
 
 INTERRUPTED = 128 + signal.SIGINT
-PIPE_CLOSED = 128 + signal.SIGPIPE
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,8 +69,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             console.tell("bishop: interrupted.")
             return INTERRUPTED
-        except BrokenPipeError:
-            return PIPE_CLOSED
         except console.StdoutError as error:
             console.tell(f"bishop: {error}")
             return error.exit_code
@@ -86,7 +83,7 @@ def _execute(argv: Sequence[str], out: Output) -> int:
             args.command(args, out)
     except SystemExit:  # after --help or --version, and in a trainer that does not lead
         return 0
-    except (BrokenPipeError, console.StdoutError):
+    except console.StdoutError:
         raise
     except Exception as error:
         if shortage := out_of_memory(error):

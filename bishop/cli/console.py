@@ -32,9 +32,8 @@ def writing_stdout() -> Iterator[None]:
         sys.stdout.flush()
     except OSError as error:
         _abandon(sys.stdout)
-        if isinstance(error, BrokenPipeError):  # the reader has had enough, as `head` does
-            raise
-        raise StdoutError(error.strerror) from error
+        closed = isinstance(error, BrokenPipeError)
+        raise StdoutError("its reader has closed it" if closed else error.strerror) from error
 
 
 def tell(line: str) -> None:

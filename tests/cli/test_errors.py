@@ -80,5 +80,5 @@ def test_a_closed_pipe():
     command = [sys.executable, "-m", "bishop", "boards"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
-        assert process.stderr.read() == b""
-    assert process.returncode == 141
+        assert process.stderr.read().startswith(b"bishop: Cannot write to stdout: its reader has")
+    assert process.returncode == 2
