@@ -118,7 +118,7 @@ def _add_workload(parser: ArgumentParser) -> None:
     add("--limit", type=int, dest="samples", metavar="N", help="inputs to use (default: 2 to 16)")
     usual = "(default: MODEL.inputs.npz, if they are synthetic)"
     add("--save-inputs", type=options.path, metavar="FILE.npz", help=f"keep the inputs {usual}")
-    options.writes(parser, save_inputs=Kind.ARRAYS)
+    options.writes(parser, save_inputs=Kind.INPUTS)
     add("--seed", type=int, metavar="N", help="(default: 0)")
 
     group = parser.add_argument_group("the network (default: the authors' values)")
@@ -238,7 +238,7 @@ def workload(args: Namespace, out: Output) -> None:
     """Make an untrained benchmark network that fires at a given rate."""
     inputs = args.save_inputs or (None if args.data else Path(f"{args.output}.inputs.npz"))
     if inputs:
-        expect((args.output, Kind.MODEL), (inputs, Kind.ARRAYS))
+        expect((args.output, Kind.MODEL), (inputs, Kind.INPUTS))
     names = (
         "firing_rate",
         "data",

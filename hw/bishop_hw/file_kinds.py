@@ -4,6 +4,7 @@ import re
 import zipfile
 from enum import StrEnum
 from pathlib import Path
+from typing import IO
 
 DUMP_COMMENT = b"bishop spikes"
 """Begins the comment of an .npz file of spikes."""
@@ -19,6 +20,7 @@ class Kind(StrEnum):
     TOKENS = "a tokens file"
     LISTING = "a program's listing"
     DUMP = "a dump of spikes"
+    INPUTS = "the inputs of a workload"
     ARRAYS = "an archive of arrays"
     ARCHIVE = "a checkpoint or another archive"
     JUNIT = "a JUnit file"
@@ -38,7 +40,7 @@ class Kind(StrEnum):
     OTHER = "a file of another kind"
 
 
-_HEAD_BYTES, _MOST_HEADER_BYTES = 1 << 12, 100 << 20
+_HEAD_BYTES, _MOST_LABEL_BYTES, _MOST_HEADER_BYTES = 1 << 12, 1 << 20, 100 << 20
 _CONTAINER = re.compile(rb'.{8}\{"__metadata__":\{"bishop"', re.DOTALL)
 _CONTAINER_KIND = re.compile(rb'\\"kind\\": \\"([\w ]+)\\", \\"sha256')
 _BEGINNINGS = {
@@ -84,9 +86,17 @@ def _kind_of_archive(path: Path) -> Kind:
                 return Kind.ARCHIVE
             if archive.comment.startswith(DUMP_COMMENT):
                 return Kind.DUMP
+            # A workload's inputs have one label, 0, and no data set is like that.
+            if names == ["x.npy", "y.npy"] and _holds_zeros(archive.open("y.npy")):
+                return Kind.INPUTS
             # The first release's dumps have no comment. No data set has this many sets of frames.
             frames = rb"'\|u1'.*'shape': \((\d+, ){4}\d+\)"
             layers = (re.search(frames, archive.open(name).read(128)) for name in names)
             return Kind.DUMP if len(names) > 3 and all(layers) else Kind.ARRAYS
     except Exception:  # zipfile and its codecs have many ways to say that it is damaged
         return Kind.ARCHIVE
+
+
+def _holds_zeros(array: IO[bytes]) -> bool:
+    array.readline(_HEAD_BYTES)  # its header
+    return not any(array.read(_MOST_LABEL_BYTES)) and not array.read(1)

@@ -41,7 +41,7 @@ def expect_replaceable(path: Path, kind: str | None) -> None:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Use another name.") from error
     # Of all that we write, only arrays could pass for a file of a data set.
-    places = [path, *(path.resolve().parents if found == Kind.ARRAYS else ())]
+    places = [path, *(path.resolve().parents if found in (Kind.ARRAYS, Kind.INPUTS) else ())]
     if any(each.exists() and each.samefile(place) for each in _inputs.get() for place in places):
         raise InputError(f"{path} is an input, and would be overwritten. Use another name.")
     if found not in (None, kind or Kind.OTHER):

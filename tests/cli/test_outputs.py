@@ -33,6 +33,7 @@ def home(tiny, tmp_path, monkeypatch):
         for name in names:
             shutil.copy(source, name)
     torch.save({"weight": torch.ones(1)}, "best.pth")
+    np.savez("labelled.npz", x=np.zeros((2, 8, 8)), y=[0, 1])
     Path("link").symlink_to("board.toml")
     for name in ("notes.txt", "out/report.json", "out/report.html", "out/sweep.csv"):
         Path(name).write_text("mine")
@@ -56,13 +57,14 @@ def home(tiny, tmp_path, monkeypatch):
         (COMPILE + "-o best.pth", "is a checkpoint or another archive"),
         (COMPILE + "-o new --listing notes.txt", "is a file of another kind"),
         ("run program data --dump data/a.npz", "is an input"),
-        ("run program data --dump other.npz", "is an archive of arrays"),
+        ("run program data --dump other.npz", "is the inputs of a workload"),
         ("verify program --data data --junit trained", "is a model file"),
         ("import model -o program", "is a program file"),
         ("prune model --ecp 1 -o model", "is an input"),
         ("train best.pth --data data -o best.pth", "is a checkpoint"),
         ("train model --data other.npz -o other.npz", "is an input"),
         ("workload --arch maxformer_cifar --data data -o new --save-inputs data/a.npz", "an input"),
+        ("workload --arch maxformer_cifar -o new --save-inputs labelled.npz", "archive of arrays"),
         ("generate --board out/bishop_stratifier.v --top stratifier -o out", "is an input"),
         ("synth --config demo -o out", "report.json is a file of another kind"),
         ("asic --config demo --liberty notes.txt -o out", "report.json is a file of another kind"),
