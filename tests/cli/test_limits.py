@@ -3,7 +3,10 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import bishop
 from bishop_hw import PRESETS
@@ -17,13 +20,35 @@ from verification.networks import Builder
 IMAGES = {"calibrate": embedded.CALIBRATION_IMAGES, "limit": 2}
 
 
-def test_all_limits_come_at_once_and_before_calibration(monkeypatch):
+@pytest.fixture
+def calibrated(monkeypatch):
+    """The samples of each calibration."""
+
     def counted(graph, x, calibrate=quantizer.calibrate, **options):
-        calibrated.append(len(x))
+        counts.append(len(x))
         return calibrate(graph, x, **options)
 
-    calibrated, low = [], {"max_keys": 16, "attention_words": 16, "memory_kib": 8}
+    counts = []
     monkeypatch.setattr(quantizer, "calibrate", counted)
+    return counts
+
+
+@pytest.mark.parametrize("low", [{"sum_bits": 20}, {"memory_kib": 8}, {"stream_kib": 1}], ids=str)
+def test_one_limit_alone_comes_before_calibration(calibrated, low):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(2, 8, 11), bishop.LIF(64), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    network = nn.Sequential(bishop.MergeSteps(64), *layers, nn.Linear(8, 2), bishop.MeanSteps(64))
+    rule = bishop.Preprocessing.for_shape("events", (64, 2, 12, 12))
+    counts = np.random.default_rng(0).poisson(2, (2, *rule.shape))
+    options = {"preprocessing": rule, "config": "small", "calibrate": counts}
+    with pytest.raises(LimitError) as refusal:
+        bishop.compile(network, settings=low, **options)
+    assert calibrated == [1] and next(iter(low)) in refusal.value.settings
+    bishop.compile(network, settings=low | refusal.value.settings, **options)
+
+
+def test_all_limits_come_at_once_and_before_calibration(calibrated):
+    low = {"max_keys": 16, "attention_words": 16, "memory_kib": 8}
     options = {"config": "demo", "keep": 0.5, **IMAGES}
     with pytest.raises(bishop.InputError) as refusal:
         bishop.compile(embedded.MODEL, settings=low, **options)

@@ -68,13 +68,23 @@ def make_plan(network: Network, config: Config, batch: int) -> Plan:
     return best
 
 
-def _best_plan(planner: "_Planner") -> Plan:
-    network = planner.network
-    tensors = [tensor for tensor in planner.context.makers if tensor not in network.outputs]
-    best = planner.in_memory()
-    if isinstance(best, Layer):
-        text = f"Not even the smallest tile of layer {best.name!r} fits the buffers."
+def check_buffers(network: Network, config: Config) -> None:
+    """Much quicker than a whole plan."""
+    _plain_plan(_Planner(network, config, batch=1, together=1, cuts_time=True))
+
+
+def _plain_plan(planner: "_Planner") -> Plan:
+    """With every tensor in memory, which leaves the most room for tiles."""
+    plan = planner.in_memory()
+    if isinstance(plan, Layer):
+        text = f"Not even the smallest tile of layer {plan.name!r} fits the buffers."
         raise LimitError.of(planner.context.config, [Limit(text)])
+    return plan
+
+
+def _best_plan(planner: "_Planner") -> Plan:
+    tensors = [tensor for tensor in planner.context.makers if tensor not in planner.network.outputs]
+    best = _plain_plan(planner)
 
     # Fused streams save the most and hold no room for long, so they go first.
     fusions = {t: dict.fromkeys(group, Home.FUSED) for t, group in planner.fusions.items()}

@@ -10,13 +10,16 @@ from bishop_hw.errors import InputError
 from bishop_sw.compiler.channels import Values
 from bishop_sw.compiler.limits import Limit, LimitError, passed_limits, raised
 from bishop_sw.compiler.link import compile_graph
+from bishop_sw.compiler.lower import lower
+from bishop_sw.compiler.plan import check_buffers
 from bishop_sw.graph import nodes
+from bishop_sw.graph.check import Scaled, sum_bounds
 from bishop_sw.graph.nodes import Graph
 
 BUFFERS = ("spike_kib", "stream_kib", "partial_words")
 _MOST_DOUBLINGS = 11
-_DRAFT_MEMORY_ERROR = 1 / 16
-"""A draft has other activity, so its plan may need that much more or less memory."""
+_DRAFT_ERROR = 1 / 16
+"""A draft has other activity and rounding, so its memory and its sums may be that far off."""
 
 
 def all_limits(graph: Graph, config: Config, values: Values | float, batch: int) -> list[Limit]:
@@ -46,21 +49,42 @@ def all_limits(graph: Graph, config: Config, values: Values | float, batch: int)
 
 def check_draft(draft: Graph, config: Config, values: Values | float, batch: int) -> None:
     """Refuse before calibrating, if a limit is passed that no calibration could change."""
-    weights = sum(node.weight.size for node in draft.nodes if isinstance(node, nodes.Conv))
-    tensor = batch * draft.steps * max(prod(node.shape) for node in draft.nodes)
-    tight = weights * draft.precision.weight_bits // 8 + tensor > config.memory_kib * 1024
-    if not tight and all(each.setting == "sum_bits" for each in passed_limits(draft, config)):
+    if not _is_in_doubt(draft, config, batch):
         return
     limits, certain = all_limits(draft, config, values, batch), False
     for index, limit in enumerate(limits):
         if limit.setting == "memory_kib":
-            margin = round(limit.needed * _DRAFT_MEMORY_ERROR)
-            certain |= limit.needed - margin > config.memory_kib
-            limits[index] = limit._replace(needed=limit.needed + margin + 1)
+            margin = round(limit.needed * _DRAFT_ERROR)
+            least, most = limit.needed - margin, limit.needed + margin + 1
+        elif limit.setting == "sum_bits":
+            least, most = (_sum_bits(draft, 1 + side * _DRAFT_ERROR) for side in (-1, 1))
         else:
-            certain |= limit.setting != "sum_bits"
+            certain = True
+            continue
+        certain |= least > getattr(config, limit.setting)
+        limits[index] = limit._replace(needed=most)
     if certain:
         raise LimitError.of(config, limits)
+
+
+def _is_in_doubt(draft: Graph, config: Config, batch: int) -> bool:
+    """Told without the whole plan, which takes longer than a small calibration."""
+    weights = sum(node.weight.size for node in draft.nodes if isinstance(node, nodes.Conv))
+    tensor = batch * draft.steps * max(prod(node.shape) for node in draft.nodes)
+    # Padding, scales and instructions may take as much again as the weights.
+    if 2 * weights + tensor > config.memory_kib * 1024 or passed_limits(draft, config):
+        return True
+    try:
+        check_buffers(lower(draft, config, None), config)
+    except InputError:
+        return True
+    return False
+
+
+def _sum_bits(graph: Graph, share: float) -> int:
+    """For that share of the widest sum."""
+    bounds = (sum_bounds(graph, node) for node in graph.nodes if isinstance(node, Scaled))
+    return int(share * max(max(high, ~low) for low, high in bounds)).bit_length() + 1
 
 
 def _larger_buffers(config: Config) -> Iterator[dict[str, int]]:
