@@ -79,11 +79,11 @@ def picture(kind: str, mode: str = "RGB", **options: Any) -> bytes:
 
 
 def deep_colour(values: NDArray[np.uint16]) -> bytes:
-    """H,W,3 as a PNG of 16 bits, which Pillow does not write."""
-    height, width, _ = values.shape
+    """H,W,C as a PNG of 16 bits, which Pillow does not write."""
+    height, width, channels = values.shape
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
     chunks = (
-        b"IHDR" + struct.pack(">IIB4B", width, height, 16, 2, 0, 0, 0),
+        b"IHDR" + struct.pack(">IIB4B", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0),
         b"IDAT" + zlib.compress(rows),
         b"IEND",
     )
@@ -121,6 +121,8 @@ def named_arrays() -> list[bytes]:
         npz(x=_PIXELS, y=_LABELS, classes=["cat", "dog"]),
         npz(x_train=_PIXELS, x_test=_PIXELS / 255, y_test=np.eye(2), classes=[b"cat", b"dog"]),
         npz(x=_PIXELS, y=["dog", "cat"]),
+        npz(x=_PIXELS, y=np.array([np.str_("dog"), "cat"], object)),
+        npz(x=_PIXELS, y=_LABELS, class_to_idx=np.array({"cat": 0, "dog": np.int64(1)})),
         npz(t=t[::-1] / 8, x=x, y=y, p=p),
     ]
 
@@ -162,7 +164,9 @@ def label_tables() -> list[bytes]:
         b"file,label\na.png,cat\nimages/b.png,dog\n",
         b"id;split;cat;dog\r\na;test;0;1\r\nb;train;1;0\r\n",
         b"a.png 1\nb.png 0\n",
+        b"file,class_id,name\na.png,1,cat\nb.png,0,dog\n",
     ]
+    pictures["classes.txt"] = b"0 cat\n1 dog\n"
     return [zipped(pictures | {"labels.csv": table}) for table in tables]
 
 
@@ -195,7 +199,8 @@ def pictures() -> list[bytes]:
         *(picture(kind, exif=turned) for kind in ("JPEG", "PNG", "WEBP", "TIFF")),
         *(picture(kind, "P") for kind in ("PNG", "GIF", "BMP")),
         *(picture(kind, "I") for kind in ("PPM", "TIFF")),
-        deep_colour(_PIXELS[0].astype(np.uint16) << 4),
+        *(deep_colour(_PIXELS[0, ..., :count].astype(np.uint16) << 4) for count in (2, 3)),
+        b"P6 6 5 65535\n" + _PIXELS[0].astype(">u2").tobytes(),
     ]
 
 

@@ -6,12 +6,13 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import webencodings
 
 from bishop_hw.errors import InputError
+from bishop_sw.data import name_lists
 from bishop_sw.data.classes import by_text
 from bishop_sw.data.events.tables import (
     FIELDS,
@@ -20,6 +21,7 @@ from bishop_sw.data.events.tables import (
     recording_of_columns,
     recording_of_rows,
 )
+from bishop_sw.data.pickles import as_scalar, load_pickle
 from bishop_sw.data.preprocessing import Preprocessing
 from bishop_sw.data.samples import MAX_CLASSES, FileSamples, Labelling, Samples, as_labels
 from bishop_sw.data.splits import SPLITS, SplitChoice
@@ -40,9 +42,8 @@ log = logging.getLogger(__name__)
 _IDX_NAME = re.compile(r"idx\d?(\W?\w+)?$|ubyte$")
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 LABEL_NAMES = ("y", "labels", "label", "targets", "target")
-_ROLES = dict.fromkeys(("x", "images", "image", "data", "frames", "events", "features"), "inputs")
-_ROLES |= dict.fromkeys(LABEL_NAMES, "labels")
-_NAMES_OF_NAMES = ("classes", "class_names", "classnames", "label_names", "target_names")
+_INPUT_NAMES = ("x", "images", "image", "data", "frames", "events", "features")
+_ROLES = dict.fromkeys(_INPUT_NAMES, "inputs") | dict.fromkeys(LABEL_NAMES, "labels")
 _MAX_HEADER_BYTES = 1 << 14
 _TRANSPOSE_BYTES = 1 << 24
 _MAX_NAMES_BYTES = 1 << 26
@@ -74,7 +75,7 @@ def _read_idx(file: Entry) -> StoredArray:
     return array
 
 
-def _read_npy(file: Entry) -> StoredArray:
+def _read_npy(file: Entry) -> Rows:
     head = io.BytesIO(file.head(_MAX_HEADER_BYTES))
     try:
         if np.lib.format.read_magic(head) == (1, 0):
@@ -84,15 +85,30 @@ def _read_npy(file: Entry) -> StoredArray:
     except Exception as error:  # the header is Python text, and its parser raises nearly anything
         raise damaged(file, "its .npy header is cut short or unreadable") from error
     if dtype.hasobject:
-        raise InputError(
-            f"{file} holds pickled Python objects, which could run code. Save a plain array."
-        )
+        return _unpickled_text(file, head.tell())
     if dtype.shape or any(type(size) is not int or size < 0 for size in shape):
         raise damaged(file, f"its shape is {shape} of {dtype}")
     array = StoredArray(file, file.blob().after(head.tell()), dtype, shape or (1,))
     if fortran_order and math.prod(shape) > 1:
         return StoredArray(file, spool(_in_c_order(array), file), dtype, shape)
     return array
+
+
+def _unpickled_text(file: Entry, offset: int) -> np.ndarray:
+    """NumPy pickles the strings that come from pandas, and a dictionary of classes."""
+    blob = file.blob().after(offset)
+    with suppress(Exception):  # the pickle chose all that is in it
+        if blob.size <= _MAX_NAMES_BYTES:
+            values = load_pickle(blob.read(0, blob.size)).state[4]
+            if len(values) == 1 and isinstance(values[0], dict):
+                values = dict(map(as_scalar, pair) for pair in values[0].items())
+            else:
+                values = list(map(as_scalar, values))
+            if values and name_lists.is_text(values):
+                return np.array(name_lists.by_label(values), object)
+    raise InputError(
+        f"{file} holds pickled Python objects, which could run code. Save a plain array."
+    )
 
 
 def _in_c_order(array: StoredArray) -> Iterator[bytes]:
@@ -113,6 +129,8 @@ class _Key(NamedTuple):
 
 def _key(file: Entry) -> _Key:
     words = [w for w in re.split(r"[-_. ]+", file.stem) if not re.fullmatch(r"idx\d?|ubyte", w)]
+    if any(word in SPLITS for word in words):
+        words = [word for word in words if word != "set"]  # as in test_set_x
     roles = {_ROLES[word] for word in words if word in _ROLES}
     return _Key(
         role=max(roles, default=None),  # "image_labels" are labels
@@ -172,6 +190,8 @@ def open_members(
         choice.expect_none(file)
         recording = recording_of_columns(file, [read_array(columns[field]) for field in FIELDS])
         return FileSamples([file], lambda _: recording)
+    if not named_inputs(members) and len(members) > 1:
+        members = [_usually_named(file, member) for member in members]
     inputs = named_inputs(members) or (members if len(members) == 1 else [])
     if not inputs:
         found = ", ".join(member.stem for member in members[:12]) or "none"
@@ -183,6 +203,12 @@ def open_members(
     return open_named(file, exact or inputs, members, rule, choice)
 
 
+def _usually_named(file: Entry, member: Entry) -> Entry:
+    """`np.savez(path, x, y)` numbers its arrays."""
+    name = {"arr_0": "x", "arr_1": "y", "input": "x", "inputs": "x"}.get(member.stem)
+    return ArrayEntry(file, name, read_array(member)) if name else member
+
+
 def _samples(
     origin: object,
     file: Entry,
@@ -192,8 +218,10 @@ def _samples(
 ) -> Samples:
     array = read_array(file)
     arrays = [each for each in siblings if each.suffix == ".npy" or is_idx(each)]
-    names, key = _read_names(arrays), _key(file)._replace(role="labels")
+    key = _key(file)._replace(role="labels")
     files = sorted((each for each in arrays if _key(each) == key), key=lambda f: f.stem != "y")
+    names = _read_names([each for each in arrays if each not in (file, *files[:1])], len(array))
+    names = names or name_lists.names_beside(siblings)
     labels = _read_labels(files[0], names, origin, len(array), rule) if files else None
     if holds_events(array, rule):
         recording = recording_of_rows(origin, array)
@@ -221,12 +249,19 @@ def _read_labels(
     return Labelling(np.concatenate(parts), names)
 
 
-def _read_names(arrays: Sequence[Entry]) -> tuple[str, ...]:
-    for file in arrays:
-        if file.stem in _NAMES_OF_NAMES:
+def _read_names(arrays: Sequence[Entry], samples: int) -> tuple[str, ...]:
+    for file in (each for each in arrays if each.stem in name_lists.SURE_KEYS):
+        try:
+            return read_text(file)
+        except InputError:
             if isinstance(file, ArrayEntry) or b"|O" not in file.head(64):
-                return read_text(file)
+                raise
             log.warning("%s holds pickled names, which are not read. Save plain strings.", file)
+    for file in (each for each in arrays if each.stem in name_lists.LIKELY_KEYS):
+        with suppress(InputError):
+            names = read_text(file) if read_array(file).dtype.kind in "SUO" else ()
+            if name_lists.could_name_classes(names, samples):
+                return names
     return ()
 
 
@@ -243,12 +278,10 @@ def read_text(file: Entry) -> tuple[str, ...]:
 def _as_text(file: Entry, names: np.ndarray) -> tuple[str, ...]:
     if names.dtype.kind in "biuf":
         return tuple(map(str, names))
-    if names.dtype.kind == "O" and all(isinstance(name, bytes) for name in names):
-        names = names.astype("S")  # as HDF5 keeps text
-    if names.dtype.kind not in "SU":
+    if names.dtype.kind in "SO" and name_lists.is_text(names):
+        return name_lists.by_label(names.tolist())
+    if names.dtype.kind != "U":
         raise InputError(f"{file} holds values of type {names.dtype}. Give the classes' names.")
-    if names.dtype.kind == "S":
-        return tuple(webencodings.decode(name, "utf-8")[0] for name in names.tolist())
     # NumPy trusts each character's number.
     if names.view(f"{names.dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
         raise damaged(file, "its names are not text")

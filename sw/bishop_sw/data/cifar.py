@@ -1,6 +1,5 @@
 """CIFAR-10 and CIFAR-100 batches, in their binary and their Python versions."""
 
-import io
 import pickle
 import re
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ import numpy as np
 import webencodings
 
 from bishop_hw.errors import InputError
-from bishop_sw.data.pickles import check_claims
+from bishop_sw.data.pickles import as_array, as_text, load_pickle
 from bishop_sw.data.samples import Labels, Sample, Samples, as_labels, join
 from bishop_sw.data.splits import SplitChoice
 from bishop_sw.data.storage import Entry, StoredArray, cut_short, damaged, spool
@@ -65,7 +64,7 @@ def _class_names(files: Sequence[Entry]) -> tuple[str, ...]:
         if file.name in ("batches.meta", "meta"):
             meta = _unpickle(file)
             names = meta.get("label_names") or meta.get("fine_label_names")
-            return tuple(map(_text, names)) if isinstance(names, list | tuple) else ()
+            return tuple(map(as_text, names)) if isinstance(names, list | tuple) else ()
     return ()
 
 
@@ -97,8 +96,8 @@ def _read_binary(file: Entry) -> tuple[StoredArray, Labels]:
 def _read_python(file: Entry) -> tuple[StoredArray, Labels]:
     batch = _unpickle(file)
     try:
-        pixels = _array(batch["data"])
-        labels = as_labels(_array(batch["labels" if "labels" in batch else "fine_labels"]), file)
+        pixels = as_array(batch["data"])
+        labels = as_labels(as_array(batch["labels" if "labels" in batch else "fine_labels"]), file)
         if pixels.dtype != np.uint8 or pixels.shape != (len(labels), _PIXELS):
             raise ValueError(f"{len(labels)} labels, and {pixels.dtype} data of {pixels.shape}")
     except Exception as error:  # the pickle chose every argument that NumPy is given
@@ -108,64 +107,15 @@ def _read_python(file: Entry) -> tuple[StoredArray, Labels]:
     return StoredArray(file, spool([pixels.tobytes()], file), pixels.dtype, pixels.shape), labels
 
 
-class _Call:
-    """Stands in for a NumPy function in a pickle, and only records what it is given."""
-
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        numpy_names = ("dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar")
-        if module.partition(".")[0] == "numpy" and name in numpy_names:
-            return _Call
-        if (module, name) == ("_codecs", "encode"):  # bytes, as protocol 2 spells them
-            return lambda text, _: text.encode("latin-1")
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
-
-
 def _unpickle(file: Entry) -> dict[str, Any]:
     blob = file.blob()
     if blob.size > _MAX_PICKLE_BYTES:
         raise InputError(f"{file} is beyond the limit of 1 GiB for a pickle. Save it as .npz.")
-    with io.BytesIO(blob.read(0, blob.size)) as stream:
-        try:
-            check_claims(stream, blob.size)
-            stream.seek(0)
-            content = _Unpickler(stream, encoding="bytes").load()
-            return {_text(key): value for key, value in content.items()}
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise InputError(
-                f"{file} is cut short or is not a plain CIFAR batch: {error}. "
-                "Download it again, or save the data as .npz."
-            ) from error
-
-
-def _text(value: object) -> str:
-    """Only of strings: lists that share their parts can print to far more than the file holds."""
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "replace")
-    return value if isinstance(value, str) else ""
-
-
-def _array(value: Any) -> np.ndarray:
-    if isinstance(value, list):
-        numbers = [_array(each).item() if isinstance(each, _Call) else each for each in value]
-        if not all(isinstance(each, int | float) for each in numbers):
-            raise ValueError("it has a list of other things than numbers")
-        return np.array(numbers)
-    if value.state is not None:
-        _, shape, dtype, fortran_order, data = value.state
-        order = "F" if fortran_order else "C"
-    elif len(value.arguments) == 2:
-        (dtype, data), shape, order = value.arguments, (), "C"
-    else:
-        data, dtype, shape, order = value.arguments
-    dtype = np.dtype(_text(dtype.state[1]) + _text(dtype.arguments[0]))
-    return np.frombuffer(data, dtype).reshape(shape, order="F" if order == "F" else "C")
+    try:
+        content = load_pickle(blob.read(0, blob.size))
+        return {as_text(key): value for key, value in content.items()}
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise InputError(
+            f"{file} is cut short or is not a plain CIFAR batch: {error}. "
+            "Download it again, or save the data as .npz."
+        ) from error

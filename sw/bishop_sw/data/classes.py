@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -16,10 +17,10 @@ log = logging.getLogger(__name__)
 
 HOW_TO_SET = (
     "To set the order, name the model's classes as the data does, output by output: "
-    "`bishop import MODEL --class-names NAME ... -o MODEL`, or class_names in its Preprocessing."
+    "`bishop import MODEL --class-names NAME ... -o NEW`, or class_names in its Preprocessing."
 )
 NUMBER = re.compile(r"[0-9]{1,5}(\.0+)?")
-_LISTED = 12
+_LISTED, _COMPARED = 12, 1000
 
 
 def _folded(name: str) -> str:
@@ -30,7 +31,12 @@ def _bare(name: str) -> str:
     return str(_number(name)) if NUMBER.fullmatch(name) else re.sub(r"[\W_]+", "", _folded(name))
 
 
-_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _folded, _bare)
+def _unnumbered(name: str) -> str:
+    """Folders are often numbered to keep their order, as in `007.Sneaker`."""
+    return _bare(re.sub(r"^[0-9]+[-_. ]+(?=[^\W\d])", "", name))
+
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _folded, _bare, _unnumbered)
 """From the strictest on, since `A` and `a` may be two classes."""
 
 
@@ -43,7 +49,7 @@ def match_names(names: Iterable[str], known: Sequence[str]) -> dict[str, int]:
         theirs = Counter(map(spell, known if keys else ()))
         labels = {spell(name): label for label, name in enumerate(known if keys else ())}
         # Punctuation may be all that tells two classes apart, as it does C and C++.
-        ours = Counter(map(spell, names)) if spell is _bare else Counter()
+        ours = Counter(map(spell, names)) if spell in (_bare, _unnumbered) else Counter()
         for name, key in keys.items():
             if key and ours[key] <= 1 and (theirs[key] == 1 or (spell is str and theirs[key])):
                 found[name] = labels[key]
@@ -89,8 +95,11 @@ def _labels(names: Sequence[str], labels: dict[str, int]) -> Labels:
     return np.array([labels.get(name, UNLABELLED) for name in names], np.int64)
 
 
-def align(origin: object, samples: Samples, known: tuple[str, ...]) -> None:
-    """Gives `samples` the labels that the model has for their classes."""
+def align(origin: object, samples: Samples, known: tuple[str, ...], learning: bool) -> None:
+    """Gives `samples` the labels that the model has for their classes.
+
+    A model that is `learning` gets a new head for other classes, so its own labels do not count.
+    """
     names = samples.class_names
     if not (known and names) or names == known:
         return
@@ -105,18 +114,29 @@ def align(origin: object, samples: Samples, known: tuple[str, ...]) -> None:
     if not labels and len(by_number) == len(names) == len(known):
         # The model knows its classes only by number, as one from SpikingJelly knows gestures.
         labels = {name: by_number[str(number)] for number, name in enumerate(names)}
-    elif len(unknown) == len(free) and len(unknown) <= len(labels):
-        labels |= dict(zip(unknown, free, strict=True))
+    elif len(unknown) <= len(labels) and not learning:
+        labels |= _likeliest(unknown, {known[label]: label for label in free}, len(known))
     else:
-        labels = {name: label for label, name in enumerate(names)}
-    close = difflib.get_close_matches(unknown[0], [known[label] for label in free[:1000]], n=1)
+        labels, unknown = {name: label for label, name in enumerate(names)}, [*unknown, *labels]
+    close = difflib.get_close_matches(unknown[0], [known[label] for label in free[:_COMPARED]], n=1)
     log.warning(
         "%s: the model has no class %r%s. Assumed these labels: %s. %s",
         origin, unknown[0], f" (it has {close[0]!r})" if close else "",
         listing([f"{name} = {labels[name]}" for name in unknown]), HOW_TO_SET,
     )  # fmt: skip
-    ordered = tuple(sorted(names, key=labels.__getitem__))
-    samples.renumber([labels[name] for name in names], ordered)
+    ordered = dict(enumerate(known)) | {label: name for name, label in labels.items()}
+    places = [labels[name] for name in names]
+    samples.renumber(places, tuple(ordered[label] for label in range(max(places) + 1)))
+
+
+def _likeliest(names: Sequence[str], free: dict[str, int], outputs: int) -> dict[str, int]:
+    """A `free` label for each name: one of a like name, else the next, else one past `outputs`."""
+    labels = {}
+    for name in names[:_LISTED]:
+        for close in difflib.get_close_matches(name, islice(free, _COMPARED), n=1):
+            labels[name] = free.pop(close)
+    rest = (name for name in names if name not in labels)
+    return labels | dict(zip(rest, chain(free.values(), count(outputs)), strict=False))
 
 
 def listing(items: Sequence[str], mark: str = ", ") -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bishop_hw.errors import InputError
-from bishop_sw.data import arrays
+from bishop_sw.data import arrays, name_lists
 from bishop_sw.data.events import tables
 from bishop_sw.data.events.recording import Recording, Sensor
 from bishop_sw.data.preprocessing import MAX_SAMPLE_VALUES, Preprocessing
@@ -129,7 +129,8 @@ def open_hdf5(file: Entry, rule: Preprocessing | None, choice: SplitChoice) -> S
             raise InputError(f"{file} is beyond the limit of {MAX_ARRAYS:,} arrays. Stack them.")
 
     with _reading(file):
-        h5py.File(CheckedReader(file.blob()), "r").visititems(visit)
+        root = h5py.File(CheckedReader(file.blob()), "r")
+        root.visititems(visit)
         recordings = _recordings(datasets)
         if {"spikes/times", "spikes/units"} <= datasets.keys():
             choice.expect_none(file)
@@ -137,6 +138,7 @@ def open_hdf5(file: Entry, rule: Preprocessing | None, choice: SplitChoice) -> S
             return _Spikes(file, *(_member(file, datasets, name) for name in used))
         if not recordings:
             members = [_member(file, datasets, name) for name in datasets]
+            members += _lists_of_names(file, [root, *datasets.values()])
             return arrays.open_members(file, list(filter(None, members)), rule, choice)
         choice.expect_none(file)
         if len(recordings) > 1:
@@ -156,6 +158,16 @@ def _member(file: Entry, datasets: dict[str, Any], name: str) -> ArrayEntry | No
     if name not in datasets:
         return None
     return ArrayEntry(file, name.replace("/", "_"), _array(f"{file}/{name}", datasets[name]))
+
+
+def _lists_of_names(file: Entry, holders: list[Any]) -> list[ArrayEntry]:
+    """Those among the attributes."""
+    return [
+        ArrayEntry(file, key, np.asarray(holder.attrs[key]))
+        for holder in holders
+        for key in name_lists.SURE_KEYS
+        if key in holder.attrs and holder.attrs.get_id(key).shape
+    ]
 
 
 def _recordings(datasets: dict[str, Any]) -> list[list[str]]:

@@ -33,6 +33,8 @@ class DeepPicture:
 
     values: np.ndarray
     """C,H,W."""
+    alpha: tuple[NDArray[np.uint8], ...] = ()
+    """Its plane, if it has one. That fills its range, whatever the colours do."""
 
     @property
     def bits(self) -> int:
@@ -41,7 +43,7 @@ class DeepPicture:
         return next(depth for depth in _DEPTHS if depth >= needed)
 
     def pixels(self, bits: int) -> NDArray[np.uint8]:
-        return (self.values.clip(0) >> bits - 8).astype(np.uint8)
+        return np.stack([*(self.values.clip(0) >> bits - 8).astype(np.uint8), *self.alpha])
 
 
 def read_image(file: Entry) -> Image.Image | DeepPicture:
@@ -53,11 +55,9 @@ def read_image(file: Entry) -> Image.Image | DeepPicture:
         try:
             image = Image.open(stream, formats=_FORMATS)
             _check_claim(file, image)
-            deep = _DEEP_COLOUR.fullmatch(_raw_mode(image))
+            if deep := _deep_colours(image, stream):
+                return deep
             _load(image)
-            if deep:
-                values = np.asarray(image).astype(np.uint16) << 8 | _low_bytes(stream)
-                return DeepPicture(values.transpose(2, 0, 1))
         except Image.DecompressionBombError as error:
             raise InputError(
                 f"{file} is beyond the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
@@ -86,17 +86,32 @@ def _raw_mode(image: ImageFile.ImageFile) -> str:
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
-def _low_bytes(stream: IO[bytes]) -> NDArray[np.uint8]:
+def _deep_colours(image: ImageFile.ImageFile, stream: IO[bytes]) -> DeepPicture | None:
     """Pillow keeps the high bytes of 16-bit colour. Told the other byte order, it keeps the low."""
-    image = Image.open(stream, formats=_FORMATS)
     mode = _raw_mode(image)
-    other = mode[:-1] + ("L" if mode.endswith("B") else "B")
+    if image.format == "PPM" and image.tile[0][::3] == ("ppm", ("RGB", 0xFFFF)):
+        mode = "RGB;16B"
+    if mode == "LA;16B":
+        planes = _decoded_as("RGBA", stream)  # the four bytes as they are
+        high, low = planes[[0, 0, 0, 2]], planes[1:2]
+    elif _DEEP_COLOUR.fullmatch(mode):
+        other = mode[:-1] + ("L" if mode.endswith("B") else "B")
+        high, low = (_decoded_as(each, stream) for each in (mode, other))
+    else:
+        return None
+    return DeepPicture(high[:3].astype(np.uint16) << 8 | low[:3], tuple(high[3:]))
+
+
+def _decoded_as(mode: str, stream: IO[bytes]) -> NDArray[np.uint8]:
+    image = Image.open(stream, formats=_FORMATS)
     image.tile = [
-        tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+        tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
         for tile in image.tile
     ]
+    if image.format == "PPM":
+        image.tile = [image.tile[0]._replace(codec_name="raw", args=mode)]
     _load(image)
-    return np.asarray(image)
+    return np.asarray(image).transpose(2, 0, 1)
 
 
 def _check_claim(file: Entry, image: Image.Image) -> None:
@@ -125,7 +140,7 @@ def as_picture(image: Image.Image, origin: object) -> Image.Image | DeepPicture:
 
 def own_shape(image: Image.Image | DeepPicture | np.ndarray) -> tuple[int, ...]:
     if isinstance(image, DeepPicture):
-        return (min(len(image.values), 3), *image.values.shape[1:])
+        return image.values.shape
     if isinstance(image, np.ndarray):
         return image.shape
     return (1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width)

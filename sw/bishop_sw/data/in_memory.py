@@ -1,26 +1,27 @@
 """Arrays, a torch Dataset or DataLoader, or any other Python collection of samples."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property, lru_cache
 from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
-import webencodings
 from PIL.Image import Image, fromarray
 
 from bishop_hw.errors import InputError
-from bishop_sw.data.classes import by_name, by_text
+from bishop_sw.data import name_lists
+from bishop_sw.data.classes import by_text, listing
 from bishop_sw.data.events.tables import FIELDS, field_of, holds_events, recording_of_rows
 from bishop_sw.data.images import as_picture, own_shape
 from bishop_sw.data.preprocessing import Preprocessing
-from bishop_sw.data.samples import MAX_CLASSES, UNLABELLED, Labelling, Sample, Samples, as_labels
+from bishop_sw.data.samples import UNLABELLED, Labelling, Sample, Samples, as_labels
 from bishop_sw.data.storage import progress, spool
 from bishop_sw.data.tensors import EXACT, ArraySamples, Decoder, expect_numbers, find_layout
 
-_INPUTS = ("x", "image", "img", "pixel_values", "frames", "events", "features", "data")
-_LABELS = ("y", "label", "labels", "target", "fine_label")
+_MOST_WRAPPERS = 8
+_INPUTS = ("x", "image", "images", "img", "pixel_values", "frames", "events", "features", "data")
+_LABELS = ("y", "label", "labels", "target", "targets", "fine_label")
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -33,12 +34,20 @@ def as_array(value: Any) -> np.ndarray:
 
 def open_object(source: Any, rule: Preprocessing | None, limit: int | None) -> Samples:
     if _is_pair(source):
-        x, y = map(as_array, source)
-        if y.dtype.kind in "SUO":
-            return ArraySamples("x", x, by_name("y", list(map(_as_name, y.flat)), rule), rule)
-        return ArraySamples("x", x, Labelling(as_labels(y, "y")), rule)
+        return _labelled(source[0], source[1], (), rule)
     if _event_columns(source):
         return ItemSamples([source], rule, limit)
+    if isinstance(source, Mapping) and 0 not in source:  # named arrays, as `np.load` gives them
+        x, y = _input_and_label(source)
+        if x is None:
+            keys = listing(list(map(str, source))) or "none"
+            raise InputError(
+                f"The {type(source).__name__} has no inputs `x` (its keys are {keys}). Give one "
+                "of its entries, or the inputs as `x` and the labels as `y`."
+            )
+        if y is None:
+            return open_object(x, rule, limit)
+        return _labelled(x, y, _names_among(source, len(y)), rule)
     if _is_array(source):
         x = as_array(source)
         if holds_events(x, rule):
@@ -47,6 +56,13 @@ def open_object(source: Any, rule: Preprocessing | None, limit: int | None) -> S
     if not (hasattr(source, "__getitem__") or hasattr(source, "__iter__")):
         raise InputError(f"Data cannot be a {type(source).__name__}. Give a path or a Dataset.")
     return ItemSamples(source, rule, limit)
+
+
+def _labelled(x: Any, y: Any, names: tuple[str, ...], rule: Preprocessing | None) -> Samples:
+    x, y = as_array(x), as_array(y)
+    if y.dtype.kind in "SUO":
+        return ArraySamples("x", x, by_text("y", name_lists.by_label(y.flat), names, rule), rule)
+    return ArraySamples("x", x, Labelling(as_labels(y, "y"), names), rule)
 
 
 def _is_array(value: object) -> bool:
@@ -68,10 +84,6 @@ def _is_indexed(source: object) -> bool:
     return indexed and not _is_a(source, "IterableDataset")
 
 
-def _as_name(value: Any) -> str:
-    return webencodings.decode(value, "utf-8")[0] if isinstance(value, bytes) else str(value)
-
-
 def _event_columns(item: Any) -> dict[str, Any] | None:
     """Of a dictionary or a data frame that is one recording."""
     keys = {field_of(str(key)): key for key in item.keys()} if hasattr(item, "items") else {}  # noqa: SIM118
@@ -91,7 +103,7 @@ def _unpack(item: Any, name: str) -> tuple[Image | np.ndarray, int | str]:
         if not item.dtype.names:
             expect_numbers(item.dtype, name)
     if isinstance(label, str | bytes):
-        return item, _as_name(label)
+        return item, name_lists.as_name(label)
     label = UNLABELLED if label is None else as_labels(as_array(label).reshape(1, -1), name)[0]
     return item, int(label)
 
@@ -128,19 +140,40 @@ def _unbatched(loader: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         yield from zip(x, repeat(None) if y is None else y, strict=False)  # type: ignore[call-overload]
 
 
-def _names_of(source: Any) -> tuple[str, ...]:
+def _names_of(source: Any, depth: int = 0) -> tuple[str, ...]:
     """As torchvision, tonic and Hugging Face list them, also behind a Subset or a loader."""
-    for _ in range(8):
-        names = getattr(source, "class_to_idx", None) or getattr(source, "classes", None)
-        if isinstance(features := getattr(source, "features", None), Mapping):
-            names = getattr(_input_and_label(features)[1], "names", names)
-        if isinstance(names, Mapping) and all(isinstance(each, int) for each in names.values()):
-            by_label = {label: name for name, label in names.items()}
-            count = min(max(by_label, default=-1) + 1, MAX_CLASSES)
-            names = [by_label.get(label, label) for label in range(count)]
-        if isinstance(names, Iterable):
-            return tuple(map(_as_name, names.values() if isinstance(names, Mapping) else names))
-        source = getattr(source, "dataset", None)
+    if source is None or depth > _MOST_WRAPPERS:
+        return ()
+    features = getattr(source, "features", None)
+    column = _input_and_label(features)[1] if isinstance(features, Mapping) else None
+    if names := getattr(column, "names", None):
+        return name_lists.by_label(names)
+    keys = name_lists.SURE_KEYS + name_lists.LIKELY_KEYS
+    held = {key: getattr(source, key, getattr(source, key.upper(), None)) for key in keys}
+    if names := _names_among(held, len(source) if _is_indexed(source) else None):
+        return names
+    inner = getattr(source, "dataset", None)
+    parts = source.datasets if _is_a(source, "ConcatDataset") else [inner]
+    lists = {_names_of(part, depth + 1) for part in parts} - {()}
+    if len(lists) > 1:
+        raise InputError(
+            f"The parts of the {type(source).__name__} have different classes, so their labels "
+            "disagree. Give them one at a time."
+        )
+    return next(iter(lists), ())
+
+
+def _names_among(held: Mapping[str, Any], samples: int | None) -> tuple[str, ...]:
+    for key in name_lists.SURE_KEYS + name_lists.LIKELY_KEYS:
+        value = held.get(key)
+        listed = isinstance(value, Collection) and not isinstance(value, str | bytes)
+        if not (listed and getattr(value, "ndim", 1) == 1 and len(value)):
+            continue
+        if key in name_lists.SURE_KEYS:
+            return name_lists.by_label(value)
+        names = name_lists.by_label(value) if name_lists.is_text(value) else ()
+        if name_lists.could_name_classes(names, samples):
+            return names
     return ()
 
 

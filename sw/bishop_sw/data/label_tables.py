@@ -5,39 +5,49 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from bishop_hw.errors import InputError
 from bishop_sw.data import folders
-from bishop_sw.data.classes import by_name, listing
+from bishop_sw.data.classes import NUMBER, by_name, by_text, listing, match_names
 from bishop_sw.data.delimited import TEXT_SUFFIXES, number_in, read_table, tidy
 from bishop_sw.data.events.text import holds_events
 from bishop_sw.data.files import read_sample
+from bishop_sw.data.name_lists import by_label, is_name_file, names_beside
 from bishop_sw.data.preprocessing import Preprocessing
-from bishop_sw.data.samples import FileSamples, Samples
+from bishop_sw.data.samples import UNLABELLED, FileSamples, Labelling, Samples, as_labels
 from bishop_sw.data.splits import SPLITS, SplitChoice
-from bishop_sw.data.storage import Entry
+from bishop_sw.data.storage import DiskEntry, Entry
 
 log = logging.getLogger(__name__)
 
+_SPLIT = "|".join(SPLITS)
 _TABLE_NAME = re.compile(
-    rf"_?(?:(?P<before>{'|'.join(SPLITS)})[-_ ]?)?"
-    rf"(?:labels?|metadata|annotations|classes)?(?:[-_ ](?P<after>{'|'.join(SPLITS)}))?"
+    rf"_?(?:(?P<before>{_SPLIT})[-_ ]?)?"
+    rf"(?:labels?|metadata|annotations?|classes|ground_?truth|set)?(?:[-_ ](?P<after>{_SPLIT}))?"
 )
+_SPLIT_FOLDER = re.compile(rf"(?<![a-z])({_SPLIT})(?![a-z])")
 _LABEL_HEADINGS = (
     r"(label|class|category|target)_?(name|str)",
     r"(label|class|category|target|y)s?|classes",
     r"(label|class|category|target)_?(id|idx|index|num|number)",
 )
+_CLASS_HEADING = re.compile("label|class|categor|target|name")
 _FILE_HEADING = re.compile(r"(image|img|file)?_?(name|path|file|filename|id)?")
 _FILE_NAME = re.compile(r"\w\.[a-z]\w{2,5}$", re.IGNORECASE)
-_PROBED_ROWS = 10_000
+_HEAD_ROWS, _PROBED_ROWS = 20, 10_000
 
 
 class _Row(NamedTuple):
     file: Entry
     label: str
     split: str
+    number: int | None
+    """Of its class, if the table has that beside the name."""
 
 
 class _Files:
@@ -67,15 +77,37 @@ def open_listed(
 ) -> Samples | None:
     """None if no table among `loose` says more than the folders do."""
     tables = [f for f in loose if f.suffix in TEXT_SUFFIXES and _TABLE_NAME.fullmatch(f.stem)]
-    if not (tables := [table for table in tables if not holds_events(table)]):
+    tables = [table for table in tables if not (is_name_file(table) or holds_events(table))]
+    return _open(folder, tables, rule, choice, named=False) if tables else None
+
+
+def open_table(table: DiskEntry, rule: Preprocessing | None, choice: SplitChoice) -> Samples | None:
+    """The files that a table of any name lists, from its own folder on. None if it lists none."""
+    if table.is_folder or table.suffix not in TEXT_SUFFIXES or holds_events(table):
         return None
+    # A table of events with a fault must be refused as that, and with no walk of its folder.
+    cells = [cell for _, row in islice(read_table(table, 2), _HEAD_ROWS) for cell in row]
+    if not (_TABLE_NAME.fullmatch(table.stem) or any(map(_FILE_NAME.search, cells))):
+        return None
+    return _open(DiskEntry(Path(table.path).parent), [table], rule, choice, named=True)
+
+
+def _open(
+    folder: Entry, tables: list[Entry], rule: Preprocessing | None, choice: SplitChoice, named: bool
+) -> Samples | None:
+    """A table that the user `named` also tells which files are the samples."""
     below = [f for f in folders.walk(folder) if f.suffix in folders.SAMPLE_SUFFIXES]
     paths = set(map(str, tables))
-    below = [file for file in below if str(file) not in paths]
+    below = [file for file in below if str(file) not in paths and not is_name_file(file)]
     files = _Files(below)
-    rows = [row for table in tables for row in _read_rows(table, files)]
-    if not rows or _repeat_the_folders(rows):
+    homes = set() if named else _possible_classes(folder, below)
+    if homes and rule and len(match_names(homes, rule.class_names)) == len(homes):
         return None
+    rows = [row for t in tables for row in _read_rows(t, files, not homes or "label" in t.stem)]
+    if not rows or (not named and _repeat_the_folders(rows)):
+        return None
+    if homes:
+        log.warning("Took the labels from %s, and not from the folders beside it.", tables[0])
     splits: dict[str, list[_Row]] = defaultdict(list)
     for row in rows:
         splits[row.split].append(row)
@@ -88,22 +120,47 @@ def open_listed(
                 f"{folder} lists {row.file.name} as {labels[row.file]!r} and as {row.label!r}. "
                 "Give each file one label."
             )
-    if "" in splits:  # what the table leaves out is still a sample
+    if "" in splits and not named:  # what the table leaves out is still a sample
         chosen = folders.choose_samples(folder, below, rule)
         labels = {file: labels.get(file, "") for file in below if file in chosen or file in labels}
-    labelling = by_name(folder, list(labels.values()), rule, (row.label for row in rows))
+    labelling = _labelling(folder, list(labels.values()), rows, rule)
     return FileSamples(list(labels), partial(read_sample, rule=rule)).labelled_as(labelling)
 
 
+def _labelling(
+    folder: Entry, labels: list[str], rows: list[_Row], rule: Preprocessing | None
+) -> Labelling:
+    """The model's names come first, and then the data's own numbers."""
+    numbers = {row.label: row.number for row in rows if row.number is not None}
+    order = by_label(numbers) or names_beside(folder.children())
+    if order and all(NUMBER.fullmatch(label) for label in labels if label):
+        values = np.array([float(label or UNLABELLED) for label in labels])
+        return Labelling(as_labels(values, folder), order)
+    labelling = by_name(folder, labels, rule, (row.label for row in rows))
+    return by_text(folder, labels, order, rule) if order and labelling.order_guessed else labelling
+
+
+def _home(file: Entry) -> str:
+    return str(file).split("/")[-2:][0]
+
+
+def _possible_classes(folder: Entry, files: Sequence[Entry]) -> set[str]:
+    """The names of the folders that hold `files`, if there are several besides the splits."""
+    homes = {home for home in map(_home, files) if not _SPLIT_FOLDER.search(home.lower())}
+    homes.discard(folder.name)
+    return homes if len(homes) > 1 else set()
+
+
 def _repeat_the_folders(rows: list[_Row]) -> bool:
-    pairs = {(str(row.file).split("/")[-2:][0], row.label) for row in rows}
+    pairs = {(_home(row.file), row.label) for row in rows}
     return all(1 < len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
 
 
-def _read_rows(table: Entry, files: _Files) -> list[_Row]:
-    """Empty if the table lists no files."""
-    lines = list(read_table(table, 2))
-    probed = [cells for _, cells in lines[:_PROBED_ROWS]]
+def _read_rows(table: Entry, files: _Files, of_labels: bool) -> list[_Row]:
+    """Empty if the table lists no files. If it is known to be `of_labels`, any heading will do."""
+    lines = read_table(table, 2)
+    head = list(islice(lines, _PROBED_ROWS))
+    probed = [cells for _, cells in head]
     hits = [[c for c, cell in enumerate(cells) if files.named(cell)] for cells in probed]
     start = next((index for index, found in enumerate(hits) if found), None)
     if start is None:
@@ -130,14 +187,17 @@ def _read_rows(table: Entry, files: _Files) -> list[_Row]:
         (c for c, name in enumerate(heading) if name in ("split", "set", "subset")), None
     )
     others = [c for c in range(len(heading) or width) if c not in (of_file, of_split)]
-    of_label = _label_columns(table, heading, others, probed[start:])
+    of_label = _label_columns(table, heading, others, probed[start:], of_labels)
+    of_number = None
+    if heading and len(of_label) == 1:
+        of_label[0], of_number = _name_and_number(of_label[0], heading, others, probed[start:])
     name = _TABLE_NAME.fullmatch(table.stem)
-    assert name
+    own_split = (name["before"] or name["after"] or "") if name else ""
     rows, absent = [], []
-    for number, cells in lines[start:] if of_label else ():
+    for number, cells in chain(head[start:], lines) if of_label else ():
         cells += [""] * (max(len(heading), width) - len(cells))
-        split = cells[of_split].lower() if of_split is not None else name["before"] or name["after"]
-        split = SPLITS.get(split, split or "")
+        split = cells[of_split].lower() if of_split is not None else own_split
+        split = SPLITS.get(split, split)
         found = files.named(cells[of_file], split)
         if not found:
             if cells != titles:  # joined tables repeat their heading
@@ -154,7 +214,9 @@ def _read_rows(table: Entry, files: _Files) -> list[_Row]:
             label = marked[0]
         else:
             raise InputError(f"{table}, line {number}, marks {len(marked)} classes. Mark one.")
-        rows.append(_Row(found[0], _as_name(label), split))
+        numbered = of_number is not None and NUMBER.fullmatch(cells[of_number])
+        place = int(float(numbered[0])) if numbered else None
+        rows.append(_Row(found[0], _as_name(label), split, place))
     if absent:
         log.warning(
             "%s lists %d file(s) that are not there: %s", table, len(absent), listing(absent)
@@ -174,14 +236,29 @@ def _is_row(cells: list[str]) -> bool:
     return any(map(_FILE_NAME.search, cells)) or all(map(str.isdecimal, cells))
 
 
+def _name_and_number(
+    column: int, heading: list[str], others: list[int], rows: list[list[str]]
+) -> tuple[int, int | None]:
+    """The columns of the two, if another gives the same classes as `column` in the other form."""
+    for other in (each for each in others if _CLASS_HEADING.search(heading[each])):
+        pairs = {(row[column], row[other]) for row in rows if len(row) > max(column, other)}
+        sides = [set(side) for side in zip(*pairs, strict=True)]
+        numeric = [all(map(NUMBER.fullmatch, side)) for side in sides]
+        if sum(numeric) == 1 and all(len(side) == len(pairs) for side in sides):
+            return (other, column) if numeric[0] else (column, other)
+    return column, None
+
+
 def _label_columns(
-    table: Entry, heading: list[str], others: list[int], rows: list[list[str]]
+    table: Entry, heading: list[str], others: list[int], rows: list[list[str]], of_labels: bool
 ) -> list[int]:
     """The one that has the labels, or one for each class."""
     others = [column for column in others if not heading or heading[column]]
     for pattern in _LABEL_HEADINGS if heading else ():
         if named := [column for column in others if re.fullmatch(pattern, heading[column])]:
             return named[:1]
+    if not of_labels:
+        return []
     marks = {cells[column] for cells in rows for column in others if column < len(cells)}
     if len(others) <= 1 or (heading and marks == {"0", "1"}):
         return others

@@ -17,7 +17,7 @@ from bishop_sw.data.dataset import Dataset
 from bishop_sw.data.files import open_collection, read_sample
 from bishop_sw.data.hdf5 import HDF5_SUFFIXES
 from bishop_sw.data.in_memory import open_object
-from bishop_sw.data.label_tables import open_listed
+from bishop_sw.data.label_tables import open_listed, open_table
 from bishop_sw.data.preprocessing import Kind, Preprocessing
 from bishop_sw.data.samples import FileSamples, Samples, join
 from bishop_sw.data.splits import SplitChoice
@@ -34,12 +34,14 @@ def open_dataset(
     split: str | None = None,
     default_split: str = "test",
     limit: int | None = None,
+    learning: bool = False,
 ) -> Dataset:
     """Open a path, a list of paths, an array, a pair of arrays `(x, y)`, a Dataset or a loader.
 
     Samples are fitted to `preprocessing`; without one, they keep the data's own shape. `split` must
     exist, while `default_split` applies only to data that has splits. `limit` keeps the first
-    samples, or from class folders the first of each class.
+    samples, or from class folders the first of each class. A model that is `learning` takes
+    the data's classes if they are not its own.
     """
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Give 1 or more.")
@@ -49,14 +51,16 @@ def open_dataset(
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         origin = str(paths[0]) if len(paths) == 1 else f"The list from {paths[0]} on"
-        samples = _Finder(preprocessing, choice).open_all([_existing(path) for path in paths])
+        entries = [_existing(path) for path in paths]
+        listed = open_table(entries[0], preprocessing, choice) if len(entries) == 1 else None
+        samples = _Finder(preprocessing, choice).open_all(entries) if listed is None else listed
     else:
         origin = f"The {type(source).__name__}"
         choice.expect_none(origin)
         samples = open_object(source, preprocessing, limit)
     if not len(samples):
         raise InputError(f"{origin} holds no samples. Give data with at least one.")
-    classes.align(origin, samples, preprocessing.class_names if preprocessing else ())
+    classes.align(origin, samples, preprocessing.class_names if preprocessing else (), learning)
     return Dataset(origin, samples, preprocessing, limit)
 
 
@@ -70,7 +74,7 @@ def shape_of_features(source: Any, kind: Kind, **choice: Any) -> Preprocessing:
     return rule
 
 
-def _existing(path: str | os.PathLike[str]) -> Entry:
+def _existing(path: str | os.PathLike[str]) -> DiskEntry:
     path = os.path.expanduser(path)  # noqa: PTH111 (this one never raises)
     entry = DiskEntry(Path(path))
     if not (os.path.isfile(path) or os.path.isdir(path)):  # noqa: PTH112, PTH113 (these never raise)

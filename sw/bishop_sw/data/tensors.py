@@ -155,10 +155,11 @@ def find_scale(
         scales.append(PixelScale("the model's normalisation", std, mean, whole=True))
     fitting = (each for each in scales if all(each.pixels(image) is not None for image in images))
     scale = next(fitting, None)
-    if scale is plain and (0 < largest < _DIM or any((image % 1).any() for image in images)):
+    dim = scale and isinstance(scale.gain, float) and 0 < float(largest) * scale.gain < _DIM
+    if scale and (dim or (scale is plain and any((image % 1).any() for image in images))):
         log.warning(
-            "%s has values up to %g, which were taken for pixels from 0 to 255. %s",
-            origin, largest, IF_FEATURES,
+            "%s has values up to %g, which were taken for pixels from %s. %s",
+            origin, largest, scale.description, IF_FEATURES,
         )  # fmt: skip
     return scale or scales[0]
 

@@ -1,4 +1,4 @@
-"""Copies of a user's module, under whichever of torch's wrappers and hooks it comes."""
+"""A user's module and its copies, under whichever of torch's wrappers and hooks it comes."""
 
 import copy
 
@@ -30,6 +30,19 @@ def copy_of(network: nn.Module) -> nn.Module:
         kind = type(module)  # it holds the parametrized properties, and deepcopy shares it
         module.__class__ = type(kind.__name__, kind.__bases__, dict(vars(kind)))
     return copied
+
+
+def require_weights(network: nn.Module, lazy_will_do: bool = False) -> None:
+    for name, weight in network.named_parameters():
+        if weight.is_meta:
+            raise InputError(
+                f"{name!r} is on the meta device, and has no values. Load the module's weights."
+            )
+        if nn.parameter.is_lazy(weight) and not lazy_will_do:
+            raise InputError(
+                f"{name!r} is of a lazy layer that has not run yet, and has no values. Load the "
+                "module's weights, or train it."
+            )
 
 
 def unwrapped(network: nn.Module) -> nn.Module:

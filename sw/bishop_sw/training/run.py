@@ -15,7 +15,7 @@ from bishop_sw.data.score import require_classes, require_labels
 from bishop_sw.data.sources import shape_of_features
 from bishop_sw.models import Model, build, make_spec
 from bishop_sw.models.activity import clear_state, keeps_state
-from bishop_sw.models.copies import copy_of, unwrapped
+from bishop_sw.models.copies import copy_of, require_weights, unwrapped
 from bishop_sw.models.inputs import INPUT_SETTINGS, require_unit_scale, sides
 from bishop_sw.training.augment import Inputs
 from bishop_sw.training.batches import Batches
@@ -70,7 +70,9 @@ def train(
         preprocessing = preprocessing or model.preprocessing
 
     def open_data(preprocessing: Preprocessing | None) -> Dataset:
-        return open_dataset(data, preprocessing, split=split, default_split="train", limit=limit)
+        return open_dataset(
+            data, preprocessing, split=split, default_split="train", limit=limit, learning=True
+        )
 
     if preprocessing is None:
         inputs = {name: settings.pop(name) for name in INPUT_SETTINGS if name in settings}
@@ -130,11 +132,24 @@ def _copy_to_tune(
             f"Fine-tuning cannot set {', '.join(settings)}. Leave that out, or leave out the "
             "model to train a new one."
         )
+    require_weights(model.network, lazy_will_do=True)
     network = copy_of(unwrapped(model.network)).float().cpu().eval()
+    _require_trainable(network)
     if any(map(keeps_state, network.modules())):
         # For good: snnTorch's own reset goes by a list of instances, which has no copies.
         network.register_forward_pre_hook(clear_state)
     return replace(model, network=network, preprocessing=preprocessing)
+
+
+def _require_trainable(network: nn.Module) -> None:
+    if not any(weight.requires_grad for weight in network.parameters()):
+        raise InputError("All of the module's weights are frozen. Call requires_grad_() on it.")
+    for name, weight in network.named_parameters():
+        if not weight.is_leaf:
+            raise InputError(
+                f"{name!r} is in TorchScript, whose copy cannot be trained. Give the module that "
+                "it was made from."
+            )
 
 
 def _new_model(

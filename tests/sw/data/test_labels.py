@@ -74,6 +74,12 @@ def test_one_unknown_name_takes_the_label_that_is_left(caplog):
     assert "no class 'tshirt'" in caplog.text and "tshirt = 0" in caplog.text
 
 
+def test_a_few_classes_keep_their_labels_beside_an_unknown_name(caplog):
+    data = pictures([2, 1]), ["cat", "dogs"]
+    assert pairs(data) == RIGHT[1:] and "dogs = 1" in caplog.text
+    assert pairs(data, learning=True) == [(1, 1), (2, 0)]
+
+
 def test_a_loader_keeps_its_sampler_and_its_collation():
     dataset = TensorDataset(torch.tensor(pictures([0, 1, 2])), torch.arange(3))
     assert pairs(DataLoader(dataset, 2, sampler=SubsetRandomSampler([0, 2]))) == RIGHT[::2]
@@ -191,3 +197,86 @@ def test_a_gesture_checkpoint_has_the_order_of_spikingjelly(tmp_path, caplog):
 
     events = np.array([[0, 3, 4, 1], [5, 9, 2, 0]])
     assert [y for _, y in open_dataset(Tonic([(events, 2), (events, 10)]), rule)] == [3, 2]
+
+
+THEIRS, X = ["cat", "DOG", "t-shirt_top"], pictures([2, 1, 0])
+LISTS = {
+    "class_names": THEIRS,
+    "categories": np.array(THEIRS, object),  # as pandas gives them
+    "labels": [np.str_(name) for name in THEIRS],
+    "class_to_idx": {name: np.int64(THEIRS.index(name)) for name in THEIRS[::-1]},
+    "id2label": {str(label): THEIRS[label] for label in (2, 0, 1)},
+}
+
+
+@pytest.mark.parametrize("key", LISTS)
+def test_names_are_found_under_the_usual_keys(tmp_path, key):
+    x, y = np.tile(X, (2, 1, 1, 1)), np.tile([0, 1, 2], 2)
+    np.savez(tmp_path / "a.npz", x=x, y=y, **{key: LISTS[key]})
+    dataset = TensorDataset(torch.tensor(x), torch.tensor(y))
+    setattr(dataset, key, LISTS[key])
+    for source in tmp_path / "a.npz", dataset, {"x": x, "y": y, key: LISTS[key]}:
+        assert pairs(source) == sorted(RIGHT * 2)
+    assert pairs(dataset + dataset) == sorted(RIGHT * 4)
+
+
+def test_names_beside_the_arrays(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "y.npy", [0, 1, 2])
+    for text in "cat\r\ndog\r\nT-shirt/top\r\n\r\n", "2\tT-shirt/top\n0 cat\n1: dog":
+        (tmp_path / "classes.txt").write_text(text)
+        assert pairs(tmp_path) == RIGHT
+    with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
+        file["test_set_x"], file["test_set_y"], file.attrs["classes"] = X, [0, 1, 2], THEIRS
+    assert pairs(tmp_path / "a.h5") == RIGHT
+
+
+def test_the_names_of_samples_are_no_classes(tmp_path):
+    np.savez(tmp_path / "a.npz", pictures([0, 1, 2]), [0, 1, 2], names=["a.png", "b.png", "c.png"])
+    assert pairs(tmp_path / "a.npz") == RIGHT
+    dataset = TensorDataset(torch.tensor(X), torch.tensor([0, 1, 1]))
+    dataset.labels = {"a.png": 0, "b.png": 1, "c.png": 1}
+    assert not any(open_dataset(each).given_class_names for each in (tmp_path / "a.npz", dataset))
+
+
+def test_labels_that_numpy_pickled(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=np.array(THEIRS, object))
+    assert pairs(tmp_path / "a.npz") == RIGHT
+    np.savez(tmp_path / "a.npz", x=X, y=np.array([print] * 3, object))
+    with pytest.raises(InputError, match="could run code"):
+        pairs(tmp_path / "a.npz")
+
+
+def test_objects_that_are_not_one_data_set_are_refused():
+    one, other = (TensorDataset(torch.tensor(X), torch.arange(3)) for _ in range(2))
+    one.classes, other.classes = THEIRS, NAMES
+    with pytest.raises(InputError, match="different classes"):
+        pairs(one + other)
+    with pytest.raises(InputError, match="its keys are train, test"):
+        pairs({"train": one, "test": other})
+
+
+def test_numbered_folders_match_by_name(tmp_path):
+    save(tmp_path, **{"001.Cat/a": 2, "002.Dog/a": 1, "003.T-shirt top/a": 0})
+    assert pairs(tmp_path) == RIGHT
+
+
+def test_a_table_with_numbers_and_names(tmp_path):
+    save(tmp_path, a=2, b=1, c=0)
+    rows = "a.png,0,cat\nb.png,2,dog\nc.png,1,t-shirt/top\n"
+    (tmp_path / "any name.csv").write_text("file,label,name\n" + rows)
+    assert pairs(tmp_path / "any name.csv") == RIGHT
+    assert pairs(tmp_path / "any name.csv", BARE) == [(0, 1), (1, 2), (2, 0)]
+    (tmp_path / "labels.csv").write_text("a.png,0\nb.png,1\nc.png,2\n")
+    (tmp_path / "classes.txt").write_text("\n".join(THEIRS))
+    assert pairs(tmp_path) == RIGHT
+
+
+def test_a_table_of_something_else_leaves_class_folders_alone(tmp_path, caplog):
+    save(tmp_path, **{"cat/a": 0, "cat/b": 0, "dog/c": 1})
+    (tmp_path / "metadata.csv").write_text("file,author\na.png,Z\nb.png,Y\nc.png,Y\n")
+    assert pairs(tmp_path, BARE) == [(0, 0), (0, 0), (1, 1)]
+    (tmp_path / "metadata.csv").write_text("file,label\na.png,2\nb.png,1\nc.png,1\n")
+    assert pairs(tmp_path) == [(0, 2), (0, 2), (1, 1)]
+    assert pairs(tmp_path, BARE) == [(0, 1), (0, 2), (1, 1)]
+    assert "not from the folders" in caplog.text

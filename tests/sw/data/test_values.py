@@ -108,3 +108,28 @@ def test_stored_models_keep_their_rows_and_new_ones_count_from_the_top(tmp_path)
     assert Preprocessing.from_dict(FRAMES.to_dict()).first_row == "stored"
     (tmp_path / "a.aedat").write_bytes(recordings.dvs128([(0, 9, 5, 1)]))
     assert open_dataset(tmp_path).derive_preprocessing().first_row == "top"
+
+
+@pytest.mark.parametrize("form", ["grey and alpha", "colour and alpha", "PPM"])
+def test_deep_colours_keep_their_brightness(tmp_path, form):
+    grey, opaque = PIXELS.astype(np.uint16) << 4, np.full((6, 6), 0xFFFF)
+    contents = {
+        "grey and alpha": deep_colour(np.dstack([grey, opaque])),
+        "colour and alpha": deep_colour(np.dstack([grey, grey, grey, opaque])),
+        "PPM": b"P6 6 6 65535\n" + np.dstack([grey] * 3).astype(">u2").tobytes(),
+    }
+    (tmp_path / "a.png").write_bytes(contents[form])
+    *colours, alpha = open_dataset(tmp_path, replace(GREY, channels=4, mean=0, std=1))[0][0]
+    assert (np.array(colours) == PIXELS).all() and (alpha == 255).all()
+
+
+def test_small_features_do_not_turn_black_in_silence(caplog):
+    assert not open_dataset(PIXELS / 255_000, GREY)[0][0].any()
+    assert "values up to 0.001, which were taken for pixels from 0 to 1" in caplog.text
+
+
+def test_columns_as_faery_and_matlab_write_them(tmp_path):
+    (tmp_path / "a.csv").write_text("t,x@128,y@128,on\n5,3,4,1\n")
+    np.savez(tmp_path / "b.npz", t=[[5]], x=[[3]], y=[[4]], p=[[1]])
+    for frames, _ in open_dataset(tmp_path, FRAMES):
+        assert np.argwhere(frames).tolist() == [[0, 1, 4, 3]]

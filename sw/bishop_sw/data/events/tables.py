@@ -30,8 +30,8 @@ _NAMES = {
 
 
 def field_of(heading: str) -> str | None:
-    """Which of t, x, y and p a heading such as "Timestamp [us]" stands for."""
-    word = re.sub(r"[\W_]+", "", ASIDE.sub("", heading.lower()))
+    """Which of t, x, y and p a heading such as "Timestamp [us]" or "x@640" stands for."""
+    word = re.sub(r"[\W_]+", "", ASIDE.sub("", heading.lower().partition("@")[0]))
     word = word.removeprefix("events").removeprefix("event")
     return next((field for field, name in _NAMES.items() if name.fullmatch(word)), None)
 
@@ -104,6 +104,7 @@ def recording_of_rows(origin: object, rows: Rows) -> Recording:
 
 def recording_of_columns(origin: object, columns: Sequence[Rows]) -> Recording:
     """From the arrays t, x, y and p."""
+    columns = [each.reshape(len(each)) if each.shape[1:] == (1,) else each for each in columns]
     _expect_vectors(origin, columns)
     return recording(origin, columns[0].shape[0], lambda part: [each[part] for each in columns])
 
