@@ -6,6 +6,7 @@ from argparse import Namespace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import bishop
 from bishop.cli import main
@@ -38,6 +39,7 @@ def read(tmp_path):
         ("cml_dvs", {}, {}, "spikingformer_dvs", "cml_dvs"),
         ("cml_cifar", {"img_size": 32}, {}, "cml_cifar", "32x32"),
         ("cml_cifar", {"dataset": "torch/cifar10"}, {}, "cml_cifar", "spikingformer_imagenet"),
+        ("cml_cifar", {"img_size": 64, "patch_size": 4}, {}, "cml_cifar", "patches have 4"),
         ("cml_cifar", {}, {"image_size": 32}, "cml_cifar", "32x32"),
         ("cml_imagenet", {"model": "cml", "img_size": 224}, {}, "cml_imagenet", "args name"),
         ("sdt_cifar", {"img_size": 32}, {"strict": False}, "sdt_cifar", "sdt_imagenet"),
@@ -61,6 +63,7 @@ def test_a_given_sibling_is_taken_without_a_word(read):
         ("sdt_cifar", {}, {"arch": "spikformer_imagenet", "strict": False}, "those of sdt_cifar"),
         ("spikformer_imagenet", {}, {"arch": "sdt_imagenet"}, "those of spikformer_imagenet"),
         ("cml_cifar", {"img_size": 32}, {"arch": "spikingformer_imagenet"}, "mean cml_cifar"),
+        ("cml_dvs", {"model": "CML"}, {"arch": "spikingformer_dvs"}, "means cml_dvs"),
         ("sdt_dvs", {}, {"heads": 2}, "the tensors say 8"),
         ("sdt_dvs", {"num_heads": 2}, {}, "num_heads=2.*tensors say 8"),
         ("sdt_dvs", {"pooling_stat": "21"}, {}, "pooling_stat=21"),
@@ -92,6 +95,28 @@ def test_every_saved_argument_that_has_a_setting_counts(read):
     args = {"dvs_mode": False, "split_by": "time", "mean": [0.5] * 3}
     model = read(weights("sdt_dvs"), args).model
     assert (model.spec.options, model.preprocessing.binning) == ({"pooling_stat": "0011"}, "time")
+
+
+def test_arguments_count_in_any_form(read, tmp_path):
+    tensors, names = weights("spikformer_cifar"), tuple("jihgfedcba")
+    args = {"timestep": np.int64(2), "mean": np.full(3, 0.5), "std": torch.ones(3, 1, 1) / 4}
+    args |= {"qk_scale": 0.25, "class_to_idx": {name: names.index(name) for name in sorted(names)}}
+    model = read(tensors, args).model
+    spec, rule = model.spec, model.preprocessing
+    assert (spec.time_steps, spec.scale, rule.mean[0], rule.std[0]) == (2, 0.25, 0.5, 0.25)
+    assert rule.class_names == names
+    save_file(tensors, tmp_path / "a.safetensors", {"num_heads": "2", "mean": "[0, 0, 0.5]"})
+    model = bishop.load_model(tmp_path / "a.safetensors")
+    assert (model.spec.heads, model.preprocessing.mean) == (2, (0, 0, 0.5))
+
+
+def test_other_neurons_and_integer_weights_do_not_pass(read):
+    tensors = weights("spikformer_cifar")
+    assert not read(tensors, {"spike_mode": "lif", "v_threshold": 1.0}).warnings
+    (warning,) = read(tensors, {"spike_mode": "if", "v_threshold": 0.5}).warnings
+    assert "spike_mode=if and v_threshold=0.5" in warning
+    with pytest.raises(InputError, match=r"head\.weight .* holds integers"):
+        read(tensors | {"head.weight": tensors["head.weight"].to(torch.int8)})
 
 
 def test_settings_that_differ_from_training_are_named(read):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from bishop_hw.errors import InputError
@@ -13,6 +14,7 @@ from bishop_sw.models import LIF, Spec, build
 from bishop_sw.models.families import outline, variant_of
 
 _LISTED_KEYS = 8
+_PACKED_TYPES = (torch.int8, torch.uint8, torch.int16)
 _QUANTIZER = re.compile(r"_quant\.|activation_post_process")  # Brevitas's, and torch's own
 
 
@@ -74,6 +76,11 @@ def fill(path: Path, spec: Spec, tensors: Mapping[str, Tensor]) -> nn.Module:
         source = tensors.get(key)
         if source is None or source.numel() != target.numel():
             continue  # only optional tensors get this far
+        if source.ndim > 1 and source.dtype in _PACKED_TYPES:
+            raise InputError(
+                f"{key} in {path} holds integers, whose scale is not known. Save the weights as "
+                "floats, with their scales multiplied in."
+            )
         target.copy_(source.detach().reshape(target.shape))
         if not (is_optional(spec.arch, key) or target.isfinite().all()):
             raise InputError(

@@ -15,7 +15,14 @@ from bishop_sw.checkpoints.arguments import saved_size
 from bishop_sw.checkpoints.check import TOLERANCE, Agreement, Reference
 from bishop_sw.checkpoints.filling import compare, fill, learnt_taus, listed
 from bishop_sw.checkpoints.reader import Checkpoint, read_checkpoint
-from bishop_sw.checkpoints.recognise import choose, is_optional, require_layout, siblings, structure
+from bishop_sw.checkpoints.recognise import (
+    choose,
+    is_optional,
+    require_family,
+    require_layout,
+    siblings,
+    structure,
+)
 from bishop_sw.checkpoints.settings import (
     DEFAULT,
     Assumption,
@@ -149,8 +156,11 @@ def _candidates(
     if arch is None:
         classes = structure(fitting[0], _shapes(tensors))["classes"]
         arch, doubts = choose(path, fitting, classes, arguments, given, checked or bool(dialect))
-    elif "image_size" not in given and arch in fitting:
-        require_layout(path, arch, fitting, arguments)
+    elif arch in fitting:
+        if "image_size" not in given:
+            require_layout(path, arch, fitting, arguments)
+        if not checked:
+            require_family(path, arch, fitting, arguments)
     return arch, [each for each in fitting if each != arch], doubts
 
 

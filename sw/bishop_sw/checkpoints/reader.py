@@ -1,6 +1,7 @@
 """From a checkpoint file to named tensors, without running any code that the file holds."""
 
 import argparse
+import json
 import mmap
 import pickle
 import re
@@ -19,10 +20,10 @@ from torch import Tensor
 
 from bishop_hw.errors import InputError
 from bishop_sw import container
-from bishop_sw.checkpoints.arguments import arguments_in
+from bishop_sw.checkpoints.arguments import METADATA, arguments_in
 from bishop_sw.checkpoints.shards import files_of
 from bishop_sw.checkpoints.wrappers import AVERAGED, SAVE_WEIGHTS, networks_in, plain_weights
-from bishop_sw.data.pickles import check_claims
+from bishop_sw.data.pickles import NumpyCall, check_claims
 from bishop_sw.data.storage import unpacks_in_pieces
 
 MAX_BYTES = 16 << 30
@@ -52,10 +53,12 @@ _IGNORED_NAMES = (
     *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
     # Besides `range`, the usual factories of a defaultdict.
     *(f"builtins.{name}" for name in ("range", "list", "dict", "int", "float")),
+    *(f"{m}.{c}" for m in ("pathlib", "pathlib._local") for c in ("PosixPath", "WindowsPath")),
+)
+_NUMPY_NAMES = (
     "numpy.dtype",
     "numpy.ndarray",
     *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
-    *(f"{m}.{c}" for m in ("pathlib", "pathlib._local") for c in ("PosixPath", "WindowsPath")),
 )
 _DICTIONARIES = (
     "easydict.EasyDict",
@@ -68,6 +71,7 @@ _ALLOWED: list[Any] = [
     types.SimpleNamespace,
     (_plain_dict, "collections.defaultdict"),
     *((OrderedDict, name) for name in _DICTIONARIES),
+    *((NumpyCall, name) for name in _NUMPY_NAMES),
     *((_Ignored, name) for name in _IGNORED_NAMES),
 ]
 
@@ -120,7 +124,7 @@ def _read(path: Path) -> tuple[Any, bool]:
 def _joined(path: Path, shards: list[tuple[Any, bool]]) -> dict[Any, Any]:
     joined: dict[Any, Any] = {}
     for shard, _ in shards:
-        if not isinstance(shard, Mapping) or joined.keys() & shard.keys():
+        if not isinstance(shard, Mapping) or joined.keys() & shard.keys() - {METADATA}:
             raise InputError(
                 f"The shards of {path} are not parts of one state_dict. Save it again."
             )
@@ -132,7 +136,8 @@ def _plain(path: Path, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     for key, tensor in tensors.items():
         if not _is_plain(tensor):
             raise InputError(
-                f"{key} in {path} is not an array of real numbers. Save plain weights."
+                f"{key} in {path} is not an array of real numbers: it is sparse, quantized, "
+                "packed, complex or on the meta device. Save plain weights."
             )
     return {key: tensor.detach() for key, tensor in tensors.items()}
 
@@ -147,14 +152,24 @@ def _check_growth(path: Path, count: int, what: str, size: int) -> None:
         raise InputError(f"{path} claims {count:,} {what} in {size:,} bytes. {SAVE_WEIGHTS}")
 
 
-def _read_safetensors(path: Path) -> dict[str, Tensor]:
+def _read_safetensors(path: Path) -> dict[str, Any]:
     try:
         with safe_open(path, "pt") as file:
-            if container.ENTRY in (file.metadata() or {}):  # a sound one would not have come here
+            metadata = file.metadata() or {}
+            if container.ENTRY in metadata:  # a sound one would not have come here
                 raise InputError(f"{path} is a model file with a damaged header. Copy it again.")
-            return {name: file.get_tensor(name) for name in file.offset_keys()}
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            return {METADATA: {key: _decoded(text) for key, text in metadata.items()}} | tensors
     except SafetensorError as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
+
+
+def _decoded(text: str) -> Any:
+    """Safetensors holds only text, so numbers and lists come as JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _unpickle(path: Path, start: bytes) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bishop_hw.errors import InputError
-from bishop_sw.checkpoints.arguments import data_name, model_name, saved_size
+from bishop_sw.checkpoints.arguments import data_name, model_name, saved_patch_layout, saved_size
 from bishop_sw.checkpoints.template import template_of
 from bishop_sw.models.families import VARIANTS, variant_of
 from bishop_sw.models.inputs import sides
@@ -98,7 +98,8 @@ def require_layout(
 ) -> None:
     """Refuse an `arch` for large pictures where a sibling is for the saved size, or the reverse."""
     if size := saved_size(arguments):
-        better = [each for each in fitting if each.endswith(f"_{_layout_for(size)}")]
+        layout = saved_patch_layout(arguments) or _layout_for(size)
+        better = [each for each in fitting if each.endswith(f"_{layout}")]
         if better and arch not in better:
             raise InputError(
                 f"{path} was trained on pictures of {size[0]}x{size[1]}, and at that size its "
@@ -107,10 +108,24 @@ def require_layout(
             )
 
 
+def require_family(
+    path: Path, arch: str, fitting: Sequence[str], arguments: Mapping[str, Any]
+) -> None:
+    """Refuse an `arch` if the args name a sibling. A fork's script may still name its origin."""
+    named = [each for each in fitting if each.partition("_")[0] in model_name(arguments)]
+    if named and arch not in named and not any(VARIANTS[each].prevails for each in named):
+        raise InputError(
+            f"The args in {path} name the model {model_name(arguments)!r}, which means "
+            f"{' or '.join(named)}, not {arch}. Set arch to that, or let --check tell."
+        )
+
+
 def _layout(
     classes: int, arguments: Mapping[str, Any], given: Mapping[str, Any]
 ) -> tuple[str, str]:
     """`cifar` or `imagenet` and the reason, if anything tells."""
+    if layout := saved_patch_layout(arguments):
+        return layout, f"its patches have {arguments['patch_size']} pixels a side"
     if size := sides(given["image_size"]) if "image_size" in given else saved_size(arguments):
         return _layout_for(size), f"its pictures are {size[0]}x{size[1]}"
     if classes == IMAGENET.classes:

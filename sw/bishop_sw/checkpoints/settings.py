@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bishop_hw.errors import InputError
-from bishop_sw.checkpoints.arguments import saved_settings, saved_short_side
+from bishop_sw.checkpoints.arguments import other_neurons, saved_settings, saved_short_side
 from bishop_sw.data import Preprocessing
 from bishop_sw.models.families import OPTIONS, VARIANTS, make_spec
 from bishop_sw.models.inputs import (
@@ -74,9 +74,14 @@ def settle(
                 f"{error} Set {name} to overrule the args."
             ) from error
         chosen[name] = saved[name] = value
+    if others_named := other_neurons(arguments, bool(spec.taus)):
+        warnings.append(
+            f"The checkpoint's args have {' and '.join(others_named)}, and {arch} has no such "
+            "neurons. If the model heeded that, it is another network: --check tells."
+        )
     side = min(rule.height, rule.width)
     short = saved_short_side(arguments, side) if rule.kind == "image" else None
-    if short and short != (rule.short_side or side) and "short_side" not in given:
+    if short and short != (rule.short_side or side) and "short_side" not in chosen:
         saved["short_side"] = short
         spec, rule = configure(arch, structure, chosen | saved)
     assumed = {

@@ -17,7 +17,7 @@ _WRAPPERS = (
     *("module", "_orig_mod", "_fsdp_wrapped_module"),
     *("_checkpoint_wrapped_module", "_forward_module"),
 )
-_NETWORKS = ("model", "net", "network", "online_model", "student", "teacher")
+_NETWORKS = ("model", "net", "network", "backbone", "online_model", "student", "teacher")
 _BOOKKEEPING = re.compile(r"(initted|step|num_updates|decay)$|\w*(loss|criterion|acc|metric)")
 _PARAMETRIZED = re.compile(r"(.*)parametrizations\.(\w+)\.(original[01]?|0\._[uv])")
 _AS_BY_HOOKS = {"original": "orig", "original0": "g", "original1": "v", "0._u": "u", "0._v": "v"}
