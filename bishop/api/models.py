@@ -19,6 +19,7 @@ from bishop_sw.checkpoints import SETTINGS, import_checkpoint
 from bishop_sw.checkpoints.nir import write_nir
 from bishop_sw.data import Preprocessing
 from bishop_sw.models import Model
+from bishop_sw.models.copies import require_weights
 from bishop_sw.models.inputs import require_unit_scale
 from bishop_sw.models.pruned import attention_layers
 from bishop_sw.models.traced.network import TracedNetwork
@@ -109,6 +110,7 @@ def as_model(model: AnyModel, preprocessing: Preprocessing | None = None) -> Mod
             "A bare module does not say how its input is sized and normalised. Give "
             "preprocessing=bishop.Preprocessing(...), or open its file with bishop.load_model."
         )
+    require_weights(model)
     return Model(model, None, preprocessing)
 
 

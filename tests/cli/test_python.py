@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +84,20 @@ def test_the_dump_has_every_neuron_layer_even_one_that_repeats_another(cli, tiny
     assert {path for path, module in modules if isinstance(module, bishop.LIF)} <= set(spikes)
     first, second = (spikes[f"patch_embed1.embed{n}.embed_lif"] for n in (1, 2))
     assert first.any() and np.array_equal(first, second)
+
+
+def test_a_module_that_cannot_serve_is_refused_for_that():
+    rule = bishop.Preprocessing(kind="image", channels=1, height=5, width=5)
+    data = np.zeros((2, 1, 5, 5), np.uint8), [0, 1]
+    compile_ = partial(bishop.compile, preprocessing=rule, config="small", calibrate=data)
+    train = partial(bishop.train, preprocessing=rule, data=data)
+    cases = [
+        (compile_, nn.LazyLinear(2), "lazy layer"),
+        (compile_, nn.Linear(25, 2, device="meta"), "meta device"),
+        (compile_, nn.GELU(), r"^'1' \(GELU\): gelu"),  # with no line of ours
+        (train, nn.Linear(25, 2, device="meta"), "meta device"),
+        (train, nn.Linear(25, 2).requires_grad_(False), "frozen"),
+    ]
+    for call, layer, cause in cases:
+        with pytest.raises(bishop.InputError, match=cause):
+            call(nn.Sequential(nn.Flatten(), layer))

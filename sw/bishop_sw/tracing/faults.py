@@ -11,6 +11,7 @@ import torch
 from bishop_hw.errors import InputError
 
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+_CALLERS = ("bishop.", "bishop_sw.quantize", "bishop_sw.methods")
 _NAMED_PLACES = 3
 
 
@@ -24,7 +25,10 @@ def calling_line() -> str:
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
-    return f", at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
+    # A Sequential of torch's own layers has no line of the user's.
+    if not frame or frame.f_globals.get("__name__", "").startswith(_CALLERS):
+        return ""
+    return f", at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
 
 def our_fault(error: Exception) -> str:
