@@ -13,7 +13,7 @@ from bishop_hw import PRESETS
 from bishop_sw import embedded
 from bishop_sw.compiler import compile_graph
 from bishop_sw.compiler.limits import LimitError
-from bishop_sw.compiler.remedies import all_limits
+from bishop_sw.compiler.remedies import check_draft
 from bishop_sw.quantize import quantizer
 from verification.networks import Builder
 
@@ -33,12 +33,12 @@ def calibrated(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("low", [{"sum_bits": 20}, {"memory_kib": 8}, {"stream_kib": 1}], ids=str)
+@pytest.mark.parametrize("low", [{"sum_bits": 20}, {"memory_kib": 8}], ids=str)
 def test_one_limit_alone_comes_before_calibration(calibrated, low):
     torch.manual_seed(0)
-    layers = nn.Conv2d(2, 8, 11), bishop.LIF(64), nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    network = nn.Sequential(bishop.MergeSteps(64), *layers, nn.Linear(8, 2), bishop.MeanSteps(64))
-    rule = bishop.Preprocessing.for_shape("events", (64, 2, 12, 12))
+    layers = nn.Conv2d(2, 8, 11), bishop.LIF(4), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    network = nn.Sequential(bishop.MergeSteps(4), *layers, nn.Linear(8, 2), bishop.MeanSteps(4))
+    rule = bishop.Preprocessing.for_shape("events", (4, 2, 12, 12))
     counts = np.random.default_rng(0).poisson(2, (2, *rule.shape))
     options = {"preprocessing": rule, "config": "small", "calibrate": counts}
     with pytest.raises(LimitError) as refusal:
@@ -64,12 +64,11 @@ def test_a_board_with_no_room_for_the_remedy_is_named():
         bishop.compile(made.model, board="ulx3s-demo", calibrate=made.inputs)
 
 
-def test_buffers_too_small_for_any_tile_get_a_value():
-    builder = Builder(0, steps=64, shape=(2, 2, 2), still=False)
-    graph = builder.finish(builder.neuron(builder.conv(builder.nodes[0], 8)))
-    config = replace(PRESETS["small"], stream_kib=1)
-    with pytest.raises(LimitError, match="smallest tile"):
-        compile_graph(graph, config)
-    settings = LimitError.of(config, all_limits(graph, config, 0.2, 1)).settings
-    assert list(settings) == ["stream_kib"]
-    compile_graph(graph, replace(config, **settings))
+def test_buffers_too_small_for_any_tile_get_a_value_from_the_draft():
+    builder = Builder(0, steps=64, shape=(2, 4, 4), still=False)
+    graph = builder.finish(builder.neuron(builder.attention(builder.conv(builder.nodes[0], 128))))
+    config = replace(PRESETS["small"], spike_kib=1, stream_kib=1)
+    with pytest.raises(LimitError, match="smallest tile") as refusal:
+        check_draft(graph, config, 0.2, 1)
+    assert list(refusal.value.settings) == ["stream_kib"]
+    compile_graph(graph, replace(config, **refusal.value.settings))

@@ -8,11 +8,11 @@ from math import prod
 from bishop_hw.config import Config
 from bishop_hw.errors import InputError
 from bishop_sw.compiler.channels import Values
+from bishop_sw.compiler.layers import Convolution
 from bishop_sw.compiler.limits import Limit, LimitError, passed_limits, raised
 from bishop_sw.compiler.link import compile_graph
 from bishop_sw.compiler.lower import lower
 from bishop_sw.compiler.plan import check_buffers
-from bishop_sw.graph import nodes
 from bishop_sw.graph.check import Scaled, sum_bounds
 from bishop_sw.graph.nodes import Graph
 
@@ -69,16 +69,19 @@ def check_draft(draft: Graph, config: Config, values: Values | float, batch: int
 
 def _is_in_doubt(draft: Graph, config: Config, batch: int) -> bool:
     """Told without the whole plan, which takes longer than a small calibration."""
-    weights = sum(node.weight.size for node in draft.nodes if isinstance(node, nodes.Conv))
-    tensor = batch * draft.steps * max(prod(node.shape) for node in draft.nodes)
-    # Padding, scales and instructions may take as much again as the weights.
-    if 2 * weights + tensor > config.memory_kib * 1024 or passed_limits(draft, config):
+    if passed_limits(draft, config):
         return True
     try:
-        check_buffers(lower(draft, config, None), config)
+        check_buffers(network := lower(draft, config, None), config)
     except InputError:
         return True
-    return False
+    layers = (layer for layer in network.layers if isinstance(layer, Convolution))
+    blocks = sum(layer.output.groups * layer.blocks_per_group for layer in layers)
+    weights = blocks * config.channels**2
+    inputs = sum(tensor.cells * tensor.cell_bytes(config) for tensor in network.inputs)
+    tensor = draft.steps * max(prod(node.shape) for node in draft.nodes)
+    # Scales and instructions may take as much again as the weights.
+    return weights + max(weights, batch * tensor) + batch * inputs > config.memory_kib * 1024
 
 
 def _sum_bits(graph: Graph, share: float) -> int:
