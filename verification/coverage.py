@@ -86,6 +86,9 @@ DRAIN_POINTS: dict[str, Callable[[isa.Draining], bool]] = {
         each.drain.residual.enable and each.drain.residual == each.drain.stream
     ),
     "subtractive_reset": lambda each: each.drain.neurons.subtractive,
+    "membranes_continued": lambda each: each.drain.neurons.continued,
+    "step_scaled": lambda each: each.drain.one_step and each.drain.fold == Fold.NONE,
+    "step_leaked": lambda each: each.drain.one_step and each.drain.fold == Fold.SUM,
     "bit_planes": lambda each: each.drain.neurons.one_bit,
 }
 TRANSFER_POINTS: dict[str, Callable[[isa.Move], bool]] = {

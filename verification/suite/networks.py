@@ -42,6 +42,7 @@ CASES = (
     Case(seed=46, blocks=("attention",), steps=1, shape=(1, 1, 1), still=True),
     Case(seed=47, blocks=("pool_mixer", "mlp"), shape=(3, 19, 22), still=True, stalls=30),
     Case(seed=48, blocks=("spike_residual",), shape=(1, 2, 70), steps=7, latency=40, stalls=75),
+    Case(seed=49, blocks=("depthwise",), shape=(1, 1, 2), steps=259),
 )
 
 

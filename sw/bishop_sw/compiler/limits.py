@@ -17,6 +17,7 @@ from bishop_sw.compiler.tensors import ceil_div
 from bishop_sw.graph import nodes
 from bishop_sw.graph.check import Scaled, check, sum_bounds
 from bishop_sw.graph.nodes import Graph, Precision
+from bishop_sw.graph.storage import MAX_STEPS
 
 WEIGHT_WIDTHS = (4, numbers.WEIGHT_BITS)
 _SIDES = ("tokens", "steps")
@@ -94,6 +95,8 @@ def passed_limits(graph: Graph, config: Config) -> list[Limit]:
             f"The hardware lacks the widths of {precision}. Use the defaults, with "
             f"{' or '.join(map(str, WEIGHT_WIDTHS))} weight bits."
         )
+    if graph.steps > MAX_STEPS:
+        return [Limit(f"The model has {graph.steps:,} steps. Use at most {MAX_STEPS:,}.")]
     worst: dict[str, Limit] = {}
     for node in graph.nodes:
         for found in _of_node(graph, node, config):

@@ -143,7 +143,7 @@ def _image(
             f"The program needs {end + variable_bytes:,} bytes ({len(constants):,} of weights and "
             f"scales, {sum(sizes):,} of instructions, {variable_bytes:,} of tensors), and the "
             f"memory has {config.memory_kib * 1024:,}. Raise memory_kib, or use 4-bit weights, a "
-            "smaller batch, or a target with more memory."
+            "smaller batch, fewer steps, or a target with more memory."
         )
         raise LimitError.of(config, [Limit(text, "memory_kib", needed)])
 
@@ -160,7 +160,7 @@ def _image(
         except OverflowError as error:
             raise InputError(
                 f"The model is beyond the instruction set: {error}. Use a smaller kernel, stride "
-                "or input, or larger buffers."
+                "or input, fewer steps, or larger buffers."
             ) from error
     return constants + b"".join(code), (load, compute, store)
 
