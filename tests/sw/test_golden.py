@@ -84,7 +84,11 @@ def every_kind(seed=0, still=True, precision=Precision()):  # noqa: B008
             sum_steps=True,
         ),
         nodes.Add(name="products", sources=("weighed", "total"), shape=small),
-        nodes.Add(name="gated", sources=("mix", "gate"), shape=small),
+        nodes.Leak(name="current", sources=("shortcut",), shape=small, affine=affine(16)),
+        nodes.StepScale(name="timed", sources=("current",), shape=small, affine=affine(16, (6, 4))),
+        neuron("each", "timed", decay=0, varied=rng.integers((0, 9, -900), (one, 900, 9), (4, 3))),
+        nodes.Add(name="both", sources=("gate", "each"), shape=small),
+        nodes.Add(name="gated", sources=("mix", "both"), shape=small),
         nodes.Add(name="join", sources=("gated", "products"), shape=small),
         nodes.SumPool(name="mean", sources=("join",), shape=point, affine=affine(22), **whole),
         conv("head", "mean", Shape(3, 1, 1), (4, 1, 1), 22, sum_steps=True),
@@ -108,7 +112,7 @@ def by_definition(graph, sample):
 
     def affine(sums):
         multiplier, shift, bias = (
-            p.astype(object)[:, None, None] for p in vars(node.affine).values()
+            p.astype(object)[..., None, None] for p in vars(node.affine).values()
         )
         return sat((sums * multiplier >> shift) + bias, precision.stream_bits)
 
@@ -160,13 +164,20 @@ def by_definition(graph, sample):
                 z = np.minimum(z + 2**node.drop_bits // 2, 2 ** (precision.stream_bits - 1) - 1)
                 rule = "thmn,thcm->thcn" if node.over_tokens else "thcn,thcm->thmn"
                 y = affine(np.einsum(rule, s, z >> node.drop_bits).reshape(-1, *node.shape))
+            case nodes.StepScale():
+                y = affine(x)
+            case nodes.Leak():
+                y, v = np.empty_like(x), 0
+                for t in range(graph.steps):
+                    y[t] = v = sat(affine(v) + x[t], precision.stream_bits)
             case nodes.Neuron():
                 y, carry = np.empty_like(x), 0
+                decay, threshold, reset = node.kinds.T.astype(object)[..., None, None]
                 for t in range(graph.steps):
                     u = sat(carry + x[t], precision.membrane_bits)
-                    y[t] = (u >= node.threshold).astype(int)
-                    leak = u * node.decay >> precision.decay_bits
-                    carry = np.where(y[t], node.reset + leak * node.subtractive, leak)
+                    y[t] = (u >= threshold).astype(int)
+                    leak = u * decay >> precision.decay_bits
+                    carry = np.where(y[t], reset + leak * node.subtractive, leak)
         values[node.name] = y
     return values, clamped
 
@@ -193,7 +204,7 @@ def test_the_random_graph_saturates_and_fires():
     graph = every_kind()
     result = evaluate(graph, frames(graph), keep=True)
     assert all(result.saturations[name] for name in ("stem", "add", "v"))
-    assert all(0 < result.tensors[name].mean() < 1 for name in ("q", "k", "v", "gate"))
+    assert all(0 < result.tensors[name].mean() < 1 for name in ("q", "k", "v", "gate", "each"))
 
 
 def test_sums_beyond_float32_stay_exact():

@@ -12,7 +12,7 @@ from bishop_sw.graph.golden import evaluate
 from bishop_sw.models import LIF, MergeSteps, Model
 from bishop_sw.quantize import layer_table, quantize
 from bishop_sw.tracing import trace
-from helpers import WIDE
+from own_networks import FINE
 from verification.regression import run_checked
 
 SDRAM_BOARDS = [name for name, board in BOARDS.items() if board.sdram]
@@ -77,7 +77,7 @@ def followed(network, steps, tolerance):
     error = np.linalg.norm(golden.logits * graph.logit_scale - wanted) / np.linalg.norm(wanted)
     assert error < tolerance
     # Rounded weights move some spikes by a step. With wide numbers, only a fault could.
-    wide = quantize(model, x, WIDE, traced=traced)
+    wide = quantize(model, x, FINE, traced=traced)
     (row,) = (row for row in layer_table(model, wide, x[:1]) if row.name == "neurons")
     assert 0.01 < row.float_rate < 0.9 and row.agreement > 0.999
     return graph, x
