@@ -75,7 +75,8 @@ class Array(wiring.Component):
                     m.d.comb += port.addr.eq(Cat(spikes[lanes], ~half))
                     row.append(registered(m, port.data, "looked_up"))
             for row, sums in zip(terms, self.sums, strict=True):
-                total = accumulate(m, pipelined_sum(m, row, "sum"), self.close, TOTAL, "total")
+                total = Signal(TOTAL)
+                accumulate(m, total, pipelined_sum(m, row, "sum"), self.close, enable=1)
                 m.d.comb += sums[output].eq(registered(m, total, "shadow", enable=self.close))
 
 

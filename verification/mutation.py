@@ -58,7 +58,7 @@ def possible_faults(marked: list[str]) -> Iterator[Fault]:
     lines = [_SOURCE.sub("", line) for line in marked]
     for module in dataflow.modules(lines):
         for statement in module.live_statements():
-            # The engines' registers have two resets, and lose both.
+            # The port's registers have two resets, and lose both.
             resets = [n for n in statement.lines if _RESET.fullmatch(lines[n])]
             if resets and (register := module.register_kept_by(statement)):
                 dead = {n: lines[n].replace("(", "(!FAULT && ") for n in resets}

@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, ResetInserter, Signal
+from amaranth import (
+    Cat,
+    ClockDomain,
+    ClockSignal,
+    DomainRenamer,
+    Module,
+    ResetInserter,
+    ResetSignal,
+    Signal,
+)
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -12,6 +21,7 @@ from bishop_hw.config import Config
 from bishop_hw.gateware.control.compute import ComputeEngine
 from bishop_hw.gateware.control.host import Control
 from bishop_hw.gateware.control.sequencer import Sequencer
+from bishop_hw.gateware.lib.logic import wire
 from bishop_hw.gateware.lib.streams import fired
 from bishop_hw.gateware.memory.buffers import SharedBuffer
 from bishop_hw.gateware.memory.load import LoadEngine
@@ -65,9 +75,14 @@ class Accelerator(wiring.Component):
         wiring.connect(top, wiring.flipped(self.registers), control.registers)
         idle = Signal(init=1)
         top.d.sync += idle.eq(~control.running)
-        top.submodules.engines = ResetInserter(idle)(m)
+        # The engines' reset goes all over the chip, so it comes straight from one register. Only
+        # the port, which others see, cannot wait that cycle for the accelerator's own reset.
+        top.domains.engines = engines = ClockDomain()
+        top.d.comb += [engines.clk.eq(ClockSignal()), ResetSignal("engines").eq(idle)]
+        top.submodules.engines = DomainRenamer("engines")(m)
+        port = MemoryPort(config, readers=len(Engine) + 1)
+        m.submodules.port = ResetInserter(wire(top, ResetSignal(), "reset"))(port)
 
-        m.submodules.port = port = MemoryPort(config, readers=len(Engine) + 1)
         m.submodules.load = load = LoadEngine(config)
         m.submodules.store = store = StoreEngine(config)
         sequencers = [Sequencer(config, engine) for engine in Engine]

@@ -15,7 +15,7 @@ from bishop_hw.gateware.cores.sparse import SparseCore
 from bishop_hw.gateware.cores.stratifier import Stratifier
 from bishop_hw.gateware.generator.core import SpikeGenerator
 from bishop_hw.gateware.lib.logic import delayed_strobe, masked, registered, wire
-from bishop_hw.gateware.lib.streams import fired
+from bishop_hw.gateware.lib.streams import fired, skid_buffer
 from bishop_hw.gateware.memory.scanner import Scanner
 from bishop_hw.gateware.selector.core import TokenSelector
 from bishop_hw.isa import Opcode
@@ -125,7 +125,7 @@ class ComputeEngine:
 
     def _feed_generator(self) -> None:
         """Add the two cores' sums. Only the units of the running opcode ever have any."""
-        m, sink = self._m, self.generator.i
+        m, sink = self._m, skid_buffer(self._m, self.generator.i, "passes")
         first, *second = [core.o for core in self.cores.values()]
         others = [self.selector.o if self.selector else self.scanner.values]
         others += [self.attention.o] if self.attention else []

@@ -190,8 +190,8 @@ class SparseCore(ProductCore):
         for output in range(config.channels):
             terms = [masked(keep, row[output]) for keep, row in zip(active, rows, strict=True)]
             term = pipelined_sum(m, terms, f"sum_{output}", awake)
-            shape = signed(config.core_bits)
-            totals.append(accumulate(m, term, restart, shape, f"total_{output}", enable=awake[-1]))
+            total = Signal(signed(config.core_bits), name=f"total_{output}")
+            totals.append(accumulate(m, total, term, restart, enable=awake[-1]))
         return Cat(totals), restart
 
     def _transpose(self, m: Module, sums: Any, done: Any, token_read: Signal) -> None:

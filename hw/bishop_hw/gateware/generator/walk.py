@@ -119,10 +119,10 @@ class DrainWalk:
         slack = Signal(signed(max(len(last_beat), latency.bit_length()) + 1), reset_less=True)
         entering = wire(m, self._step & self.last_pass, "entering")
         leaving = delayed_strobe(m, entering, latency, "leaving")
+        carries = drain.spikes.enable & ~drain.neurons.memoryless
         with m.If(self._start):
-            m.d.sync += slack.eq(last_beat)
+            m.d.sync += slack.eq(Mux(carries, last_beat, latency))
         with m.Elif(entering != leaving):
             m.d.sync += slack.eq(slack + Mux(leaving, 1, -1))
-        carries = registered(m, drain.spikes.enable & ~drain.neurons.memoryless, "carries")
-        fires = self.last_pass & (self.down.closes | self.pools_spikes)
-        return carries & fires & ~loops.first["chunks"] & slack[-1]
+        fires = loops.last["planes"] & loops.last["parts"] & (self.down.closes | self.pools_spikes)
+        return fires & ~loops.first["chunks"] & slack[-1]

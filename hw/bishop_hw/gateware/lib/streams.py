@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from amaranth import Cat, Module, Signal, signed, unsigned
+from amaranth import Cat, Module, Mux, Signal, signed, unsigned
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.config import Config
+from bishop_hw.gateware.lib.logic import registered
 from bishop_hw.gateware.lib.ram import make_ram
 
 
@@ -49,6 +50,20 @@ def fork(m: Module, valid: Any, outputs: Sequence[Any]) -> Any:
     with m.If(valid):
         m.d.sync += sent.eq(taken & (~taken.all()).replicate(len(outputs)))
     return valid & taken.all()
+
+
+def skid_buffer(m: Module, sink: Any, name: str) -> Any:
+    """A stream that feeds `sink` at once, and can hold an item so that `ready` is a register."""
+    source: Any = stream.Signature(sink.p.shape()).create(path=(name,))
+    spare = registered(m, source.p, f"{name}_spare", enable=fired(source))
+    full = Signal(name=f"{name}_full")
+    m.d.sync += full.eq(sink.valid & ~sink.ready)
+    m.d.comb += [
+        source.ready.eq(~full),
+        sink.valid.eq(source.valid | full),
+        sink.p.eq(Mux(full, spare, source.p)),
+    ]
+    return source
 
 
 def credit(m: Module, limit: int, *, spend: Any, refund: Any, name: str) -> Signal:

@@ -21,11 +21,8 @@ from bishop_hw.gateware.lib.streams import Lanes, Queue, credit, fired
 from bishop_hw.gateware.lib.vendor import VendorCells
 
 
-def accumulate(
-    m: Module, term: Any, restart: Any, shape: Shape, name: str, *, enable: Any = 1
-) -> Signal:
-    """A running total of `term`. In a `restart` cycle it is whole, and `term` begins the next."""
-    total = Signal(shape, name=name)
+def accumulate(m: Module, total: Signal, term: Any, restart: Any, *, enable: Any) -> Signal:
+    """Add `term` to `total`. In a `restart` cycle that is whole, and `term` begins the next."""
     with m.If(enable):
         m.d.sync += total.eq(masked(~restart, total) + term)
     return total
@@ -197,7 +194,8 @@ class MaskedRow(wiring.Component):
         if isinstance(platform, VendorCells) and not self._signed and len(self.operands) > 1:
             return platform.masked_row(self)
         m, masks = Module(), self.masks()
-        restart = delayed_strobe(m, self.close, self.latency - 1, "restart")
+        # High in reset, to clear the totals. A reset of their own would be the largest net.
+        restart = strobes(m, self.close, self.latency - 1, "restart", init=1)[-1]
         # The cycle after `close` counts too, since its term begins the next totals.
         awake = strobes(m, self.wake | self.close, self.latency - 1, "awake", init=1)[1:]
         # Zero in reset, so that it is not a constant to be optimised away.
@@ -212,7 +210,8 @@ class MaskedRow(wiring.Component):
             term = pipelined_sum(m, terms, f"sum_{output}", awake)
             if self._in_dsp and self._signed:
                 term *= one
-            total = accumulate(m, term, restart, port.shape(), f"total_{output}", enable=awake[-1])
+            total = Signal(port.shape(), name=f"total_{output}", reset_less=True)
+            accumulate(m, total, term, restart, enable=awake[-1])
             shadows.append(registered(m, total, f"shadow_{output}", enable=restart))
         m.d.comb += self.sums.eq(Cat(shadows))
         return m
