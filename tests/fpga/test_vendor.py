@@ -17,6 +17,8 @@ from bishop_hw.verilog import to_verilog
 
 needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
 
+POWER_UP = 8
+"""Cycles of reset, in which the DSP models' unknown values drain from the pipeline."""
 BENCH = """
 module bench;
   reg [{inputs}:0] vectors [1:{cycles}];
@@ -72,7 +74,7 @@ def vectors(width):
     tiles = [tile(cycles, draw) for draw in (uniform, dense) for cycles in (3, 1, 1, 2, 9, 1, 1)]
     tiles += [tile(cycles, lambda: ones) for cycles in (1, 1, 70, 1)]
     tiles += [[0] * 8, [ones] * 8, [0] * 8, [1 << width], tile(2, uniform), [0] * 10]
-    return [1 << width] * 4 + [vector for each in tiles for vector in each]
+    return [1 << width] * POWER_UP + [vector for each in tiles for vector in each]
 
 
 def agrees(shape, reading, folder):
@@ -91,7 +93,7 @@ def agrees(shape, reading, folder):
     words = subprocess.check_output(["vvp", "a.out"], cwd=folder, text=True).split()
     expected, got = words[0::2], words[1::2]
     assert len(got) == len(stimulus) and len(set(expected)) > 5
-    return got == expected
+    return got[POWER_UP:] == expected[POWER_UP:]
 
 
 @needs_icarus

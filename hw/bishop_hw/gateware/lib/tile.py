@@ -184,6 +184,10 @@ class MaskedRow(wiring.Component):
             }
         )
 
+    def restart(self, m: Module) -> Any:
+        """`close` at the totals. It clears them in reset too, which spares the largest net."""
+        return strobes(m, self.close, self.latency - 1, "restart", init=1)[-1]
+
     def masks(self) -> Sequence[Any]:
         """For each lane, the bit that decides for each output."""
         if self._in_dsp and not self._signed:
@@ -194,8 +198,7 @@ class MaskedRow(wiring.Component):
         if isinstance(platform, VendorCells) and not self._signed and len(self.operands) > 1:
             return platform.masked_row(self)
         m, masks = Module(), self.masks()
-        # High in reset, to clear the totals. A reset of their own would be the largest net.
-        restart = strobes(m, self.close, self.latency - 1, "restart", init=1)[-1]
+        restart = self.restart(m)
         # The cycle after `close` counts too, since its term begins the next totals.
         awake = strobes(m, self.wake | self.close, self.latency - 1, "awake", init=1)[1:]
         # Zero in reset, so that it is not a constant to be optimised away.
