@@ -215,7 +215,7 @@ def test_cifar_names_that_are_no_strings_are_left_out(tmp_path, names, read):
 
 @cache
 def seed(name):
-    return TARGETS[name].seeds()[-1 if name == "model" else 0]
+    return TARGETS[name].seeds()[1 if name == "model" else 0]  # the pruned one
 
 
 def forged(kind, changes, folder):
@@ -250,7 +250,7 @@ PROGRAMS = [
     ("board", 85, "board is of the wrong type"),
     ("origins", lambda rows: rows[:, 1:], "origins have the shape"),
     ("origins", lambda rows: rows + 99, "belongs to no layer"),
-    ("origins", lambda rows: rows * np.array([1] + [999] * 11), "outside the layer"),
+    ("origins", lambda rows: np.hstack([rows[:, :1], rows[:, 1:] * 999]), "outside the layer"),
     ("places.spikes", lambda places: places[1:], "fit no node"),
     ("graph/steps", 10**9, "1000000000 steps"),
     ("graph/precision/stream_bits", 10**12, "within 62 bits"),

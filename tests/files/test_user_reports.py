@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import bishop
+from bishop_sw.compiler import compile_graph
 from bishop_sw.data import open_dataset
 from bishop_sw.graph import nodes
 from bishop_sw.graph.golden import evaluate
@@ -52,7 +53,7 @@ def test_a_program_bins_by_its_stored_rule_and_loses_no_event(tmp_path, times, f
     stem = replace(program.graph.nodes[1], weight=np.ones((2, 2, 3, 3), int))
     source = replace(program.graph.nodes[0], shape=Shape(2, 2, 2))
     graph = replace(program.graph, nodes=(source, stem, *program.graph.nodes[2:]))
-    replace(program, graph=graph, preprocessing=rule).save(tmp_path / "program")
+    replace(compile_graph(graph, program.config), preprocessing=rule).save(tmp_path / "program")
 
     (tmp_path / "a.csv").write_text("t,x,y,p\n" + "".join(f"{t},1,0,1\n" for t in times))
     stored = bishop.Program.load(tmp_path / "program").preprocessing

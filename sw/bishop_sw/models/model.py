@@ -157,6 +157,8 @@ def _traced(
     header: dict[str, Any], arrays: dict[str, NDArray[Any]], rule: Preprocessing
 ) -> TracedNetwork:
     layers = msgspec.convert(header["layers"], list[Layer])
+    if unreal := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
+        raise ValueError(f"{unreal[0]!r} is {arrays[unreal[0]].dtype}")
     tensors = {name: torch.tensor(array).float() for name, array in arrays.items()}
     network = TracedNetwork(layers, msgspec.convert(header["steps"], int), tensors)
     if network.input_shape != rule.shape:
