@@ -199,7 +199,7 @@ def pictures() -> list[bytes]:
         *(picture(kind, exif=turned) for kind in ("JPEG", "PNG", "WEBP", "TIFF")),
         *(picture(kind, "P") for kind in ("PNG", "GIF", "BMP")),
         *(picture(kind, "I") for kind in ("PPM", "TIFF")),
-        *(deep_colour(_PIXELS[0, ..., :count].astype(np.uint16) << 4) for count in (2, 3)),
+        *(deep_colour((16.0 * _PIXELS[0, ..., :count]).astype(np.uint16)) for count in (2, 3)),
         b"P6 6 5 65535\n" + _PIXELS[0].astype(">u2").tobytes(),
     ]
 

@@ -131,6 +131,8 @@ def _plain(value: Any) -> Any:
     """Python's own form of a small array, and the list for a dictionary of classes."""
     if isinstance(value, Mapping):
         return by_label(value) if is_text(value) and len(value) > 1 else None
+    if getattr(value, "requires_grad", False):  # it was learnt, so it is no argument
+        return None
     with suppress(Exception):  # the pickle chose all that NumPy is given
         array = as_array(value) if isinstance(value, NumpyCall) else value
         if isinstance(value, NumpyCall | Tensor) and 0 < math.prod(array.shape) <= _MOST_VALUES:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bishop_hw.errors import InputError
 from bishop_sw.data import name_lists
-from bishop_sw.data.classes import by_text
+from bishop_sw.data.classes import by_place, by_text
 from bishop_sw.data.events.tables import (
     FIELDS,
     field_of,
@@ -101,7 +101,7 @@ def _unpickled_text(file: Entry, offset: int) -> np.ndarray:
         if blob.size <= _MAX_NAMES_BYTES:
             values = load_pickle(blob.read(0, blob.size)).state[4]
             if len(values) == 1 and isinstance(values[0], dict):
-                values = dict(map(as_scalar, pair) for pair in values[0].items())
+                values = {as_scalar(key): as_scalar(each) for key, each in values[0].items()}
             else:
                 values = list(map(as_scalar, values))
             if values and name_lists.is_text(values):
@@ -246,7 +246,7 @@ def _read_labels(
     rows = max(MAX_CLASSES // row, 1)
     starts = range(0, max(len(array), 1), rows)
     parts = [as_labels(array[at : at + rows], file) for at in starts]
-    return Labelling(np.concatenate(parts), names)
+    return by_place(np.concatenate(parts), names)
 
 
 def _read_names(arrays: Sequence[Entry], samples: int) -> tuple[str, ...]:

@@ -87,6 +87,12 @@ def by_text(
     return by_name(origin, names, rule)
 
 
+def by_place(labels: Labels, names: tuple[str, ...]) -> Labelling:
+    """Labels that end one past the list of names, and have no 0, count from 1."""
+    from_one = bool(names) and len(labels) and labels.max() == len(names) and 0 not in labels
+    return Labelling(labels, ("0", *names) if from_one else names)
+
+
 def _number(name: str) -> int:
     return int(float(name))
 

@@ -11,11 +11,11 @@ from PIL.Image import Image, fromarray
 
 from bishop_hw.errors import InputError
 from bishop_sw.data import name_lists
-from bishop_sw.data.classes import by_text, listing
+from bishop_sw.data.classes import by_place, by_text, listing
 from bishop_sw.data.events.tables import FIELDS, field_of, holds_events, recording_of_rows
 from bishop_sw.data.images import as_picture, own_shape
 from bishop_sw.data.preprocessing import Preprocessing
-from bishop_sw.data.samples import UNLABELLED, Labelling, Sample, Samples, as_labels
+from bishop_sw.data.samples import UNLABELLED, Sample, Samples, as_labels
 from bishop_sw.data.storage import progress, spool
 from bishop_sw.data.tensors import EXACT, ArraySamples, Decoder, expect_numbers, find_layout
 
@@ -62,7 +62,7 @@ def _labelled(x: Any, y: Any, names: tuple[str, ...], rule: Preprocessing | None
     x, y = as_array(x), as_array(y)
     if y.dtype.kind in "SUO":
         return ArraySamples("x", x, by_text("y", name_lists.by_label(y.flat), names, rule), rule)
-    return ArraySamples("x", x, Labelling(as_labels(y, "y"), names), rule)
+    return ArraySamples("x", x, by_place(as_labels(y, "y"), names), rule)
 
 
 def _is_array(value: object) -> bool:
@@ -97,7 +97,9 @@ def _unpack(item: Any, name: str) -> tuple[Image | np.ndarray, int | str]:
         vectors = list(map(as_array, columns.values()))
         if len({each.shape for each in vectors}) > 1:
             raise InputError(f"{name} has columns of several lengths. Give each event all four.")
-        item = np.rec.fromarrays(vectors, names="t,x,y,p")
+        item = np.rec.fromarrays(
+            vectors, [(f, v.dtype) for f, v in zip(FIELDS, vectors, strict=True)]
+        )
     if not isinstance(item, Image):
         item = as_array(item)
         if not item.dtype.names:
@@ -166,12 +168,12 @@ def _names_of(source: Any, depth: int = 0) -> tuple[str, ...]:
 def _names_among(held: Mapping[str, Any], samples: int | None) -> tuple[str, ...]:
     for key in name_lists.SURE_KEYS + name_lists.LIKELY_KEYS:
         value = held.get(key)
-        listed = isinstance(value, Collection) and not isinstance(value, str | bytes)
-        if not (listed and getattr(value, "ndim", 1) == 1 and len(value)):
+        if not (isinstance(value, Collection) and getattr(value, "ndim", 1) == 1 and len(value)):
             continue
         if key in name_lists.SURE_KEYS:
             return name_lists.by_label(value)
-        names = name_lists.by_label(value) if name_lists.is_text(value) else ()
+        listed = not isinstance(value, str) and name_lists.is_text(value)
+        names = name_lists.by_label(value) if listed else ()
         if name_lists.could_name_classes(names, samples):
             return names
     return ()

@@ -13,7 +13,7 @@ import numpy as np
 
 from bishop_hw.errors import InputError
 from bishop_sw.data import folders
-from bishop_sw.data.classes import NUMBER, by_name, by_text, listing, match_names
+from bishop_sw.data.classes import NUMBER, by_name, by_place, by_text, listing, match_names
 from bishop_sw.data.delimited import TEXT_SUFFIXES, number_in, read_table, tidy
 from bishop_sw.data.events.text import holds_events
 from bishop_sw.data.files import read_sample
@@ -135,7 +135,7 @@ def _labelling(
     order = by_label(numbers) or names_beside(folder.children())
     if order and all(NUMBER.fullmatch(label) for label in labels if label):
         values = np.array([float(label or UNLABELLED) for label in labels])
-        return Labelling(as_labels(values, folder), order)
+        return by_place(as_labels(values, folder), order)
     labelling = by_name(folder, labels, rule, (row.label for row in rows))
     return by_text(folder, labels, order, rule) if order and labelling.order_guessed else labelling
 

@@ -231,6 +231,11 @@ def test_names_beside_the_arrays(tmp_path):
     assert pairs(tmp_path / "a.h5") == RIGHT
 
 
+def test_labels_that_count_from_one_match_their_names(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=[1, 2, 3], classes=THEIRS)
+    assert bishop.evaluate(Perfect(), tmp_path / "a.npz", preprocessing=NAMED).accuracy == 1
+
+
 def test_the_names_of_samples_are_no_classes(tmp_path):
     np.savez(tmp_path / "a.npz", pictures([0, 1, 2]), [0, 1, 2], names=["a.png", "b.png", "c.png"])
     assert pairs(tmp_path / "a.npz") == RIGHT
