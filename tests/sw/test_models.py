@@ -61,6 +61,17 @@ def test_every_manifest_has_our_keys_shapes_heads_and_neurons(shared):
                 assert (ours.tau, ours.threshold) == (neuron["tau"], neuron["threshold"])
 
 
+@pytest.mark.long
+def test_a_checkpoint_of_each_later_manifest_imports(shared, tmp_path):
+    for path in sorted((shared / "reference/more_manifests").glob("*.json")):
+        facts = json.loads(path.read_text())
+        tensors = {key: torch.ones(shape).half() for key, shape in facts["state_dict"].items()}
+        torch.save({"model": tensors}, tmp_path / "checkpoint.pth")
+        network = load(tmp_path / "checkpoint.pth", facts["variant"])
+        assert count_parameters(network) == facts["parameter_count"], path.stem
+        assert network.spec.time_steps == facts["effective"]["time_steps"]
+
+
 def test_imagenet_ms_resnet_has_the_size_of_resnet_18_and_its_own_neuron():
     network = outline(make_spec("msresnet_imagenet"))
     first_shortcut = 64 * 64 + 2 * 64  # ResNet-18 pools there instead
