@@ -87,7 +87,9 @@ def _child_seconds() -> float:
 
 def firing_ratios(model: bishop.Model, program: bishop.Program, samples: Samples) -> Figures:
     """The integer model's firing rates over the float model's: of all neurons, and by layer."""
-    if model.spec and model.spec.time_steps != program.graph.steps:  # levels, which run as trains of spikes
+    if (
+        model.spec and model.spec.time_steps != program.graph.steps
+    ):  # levels, which run as trains of spikes
         return {}
     floats: dict[str, float] = {}
     network = model.network

@@ -20,7 +20,7 @@ BLOCKS = (
     *("spike_residual", "stream_shortcut", "attention", "token_attention"),
     *("pruned_attention", "token_pruning", "downsampling"),
     *("varied_neurons", "synapse", "step_scale"),
-    *("products", "step_sums", "channel_gate"),
+    *("products", "step_sums", "channel_gate", "grouped"),
 )
 ATTENDING_BLOCKS = {"attention", "pruned_attention", "products", "step_sums"}
 
@@ -123,6 +123,12 @@ class Builder:
         channels = x.shape.channels
         mixed = self.conv(self.neuron(x), channels, (3, 3), (1, 1), (1, 1), groups=channels)
         return self.add(nodes.Add, mixed, x)
+
+    def grouped(self, x: Node) -> Node:
+        groups, inputs, outputs = self.pick((2, 16, 16), (3, 16, 8), (4, 4, 12), (2, 64, 128))
+        spikes = self.neuron(self.conv(self.neuron(x), groups * inputs))
+        mixed = self.conv(spikes, groups * outputs, *self.window(), groups=groups)
+        return self.conv(self.neuron(mixed), 7)
 
     def pooling(self, x: Node) -> Node:
         return self.pool(self.pick(nodes.MaxPool, nodes.SumPool), x, *self.window())

@@ -9,6 +9,7 @@ from bishop_sw.compiler import Program, compile_graph
 from bishop_sw.compiler.limits import LimitError
 from bishop_sw.compiler.listing import listing
 from bishop_sw.graph import nodes
+from bishop_sw.graph.golden import evaluate
 from bishop_sw.graph.nodes import Precision
 from verification.networks import Builder, random_network
 
@@ -66,6 +67,15 @@ def test_a_pool_that_the_pooler_has_no_room_for_is_a_layer(settings, inputs):
 
     program = compile_graph(network(halving, size=8, channels=inputs), replace(SMALL, **settings))
     assert any(layer.name.startswith("maxpool") for layer in program.layers)
+
+
+def test_a_grouped_convolution_stores_no_weights_between_its_groups():
+    def size(groups):
+        graph = network(lambda b, x: b.conv(b.neuron(x), 256, groups=groups), channels=256, size=2)
+        values = evaluate(graph, np.arange(12, dtype=np.uint8).reshape(1, 3, 2, 2), True).tensors
+        return len(compile_graph(graph, SMALL, values).executable.image)
+
+    assert size(1) - size(4) > 0.7 * 256 * 256
 
 
 def events(channels):

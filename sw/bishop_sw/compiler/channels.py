@@ -4,11 +4,12 @@ Two things decide it. The attention core works on whole groups, so each head is 
 groups. And a feature's place picks its lane in the cores, which wait for their busiest lane, so
 channels that fire alike are put side by side. Nodes that are joined channel by channel form a
 family and must agree on the places; an ordinary convolution reads and writes any. The map of a
-product has its channels in the order of the tokens that they stand for.
+product has its channels in the order of the tokens that they stand for, and a grouped convolution
+keeps its own groups together where they fill whole ones.
 """
 
 from collections.abc import Callable, Mapping
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,11 +60,28 @@ def place_channels(graph: Graph, config: Config, values: Values | None) -> dict[
                 "Give it a positive threshold."
             )
 
-    places = {name: _balanced(each, heads.get(name, 1), config) for name, each in work.items()}
+    runs = {
+        family(name): bands
+        for node in graph.nodes
+        if (bands := _bands(node, config)) > 1
+        for name in (node.name, *node.sources)
+    }
+    runs |= heads
+    places = {name: _balanced(each, runs.get(name, 1), config) for name, each in work.items()}
     places |= maps
     by_node = {node.name: places[family(node.name)] for node in graph.nodes}
     logits = graph.nodes[-1]
     return by_node | {logits.name: np.arange(logits.shape.channels)}
+
+
+def _bands(node: Node, config: Config) -> int:
+    """Of a grouped convolution: the most parts that share no group, of inputs or of outputs."""
+    if not isinstance(node, nodes.Conv) or _joined_sources(node):
+        return 1
+    sides = node.shape.channels, node.groups * node.weight.shape[1]
+    if any(side % config.channels for side in sides):
+        return 1
+    return gcd(node.groups, *(side // config.channels for side in sides))
 
 
 def product_blocks(graph: Graph, node: nodes.Product, config: Config) -> tuple[int, int]:

@@ -109,9 +109,8 @@ def sweep(
         + first_column
     )
     column_stride = window.stride[1] * tokens
-    group_words = len(layer.source_groups(range(1))) * layer.slides
     loops = {
-        "groups": (len(tile.groups) >> paired, source.group_stride * group_words),
+        "groups": (len(tile.groups) >> paired, source.group_stride * layer.group_words),
         "rows": (len(tile.rows), source.row_stride * window.stride[0]),
         "columns": (ceil_div(len(tile.columns), tokens), column_stride),
         "chunks": (len(tile.chunks), source.chunk_stride * (fold == Fold.NONE)),

@@ -138,6 +138,11 @@ class Layer:
         """Tiles begin at multiples of this group."""
         return self.twins
 
+    @property
+    def group_words(self) -> int:
+        """The source groups by which an instruction moves on for each of its output groups."""
+        return int(self.slides)
+
     def neurons_of(self, group: int) -> isa.Neurons:
         return self.neurons or isa.Neurons()
 
@@ -178,6 +183,8 @@ class Convolution(Layer):
     weight_bits: int
     depthwise: bool
     """Each output group reads `words` source groups of its own, and no others."""
+    sharing: int = 1
+    """If depthwise, how many neighbouring output groups read the same ones: a grouped layer."""
     fold: isa.Fold = isa.Fold.NONE
     threshold: int = 0
     uniform: bool = False
@@ -259,8 +266,23 @@ class Convolution(Layer):
         return layouts.pair_weights(blocks) if self.is_paired(groups) else blocks
 
     def source_groups(self, groups: range) -> range:
-        first, stop = (groups.start, groups.stop) if self.depthwise else (0, 1)
-        return range(first * self.words, stop * self.words)
+        if not self.depthwise:
+            return range(self.words)
+        first, last = groups[0] // self.sharing, groups[-1] // self.sharing
+        return range(first * self.words, (last + 1) * self.words)
+
+    @property
+    def group_unit(self) -> int:
+        return self.twins * self.sharing
+
+    @property
+    def group_words(self) -> int:
+        return self.words if self.depthwise and self.sharing == 1 else 0
+
+    def slabs(self, groups: range, most: int) -> list[range]:
+        if self.sharing == 1:
+            return super().slabs(groups, most)
+        return [slab for run in pieces(groups, self.sharing) for slab in even_pieces(run, most)]
 
     def source_chunks(self, chunks: range) -> range:
         return chunks if self.fold == isa.Fold.NONE else range(self.sources[0].chunks)

@@ -7,7 +7,7 @@ one, a gate is a sum with a threshold of two, and spikes reach the stream throug
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -485,7 +485,8 @@ class _Lowering:
         digits = weight[None]
         if layout and layout.bits_as_channels:
             digits, bits = _two_bytes(weight), numbers.WEIGHT_BITS
-        blocks, depthwise = _weight_blocks(digits, groups, source, stream, config.channels)
+        blocks, bands = _weight_blocks(digits, groups, source, stream, config.channels)
+        depthwise = bands > 1
         pairs = bits == numbers.NIBBLE_BITS and not depthwise and stream.groups > 1
         pairs &= config.partial_words >= 2 * config.tokens * config.beats
         layer = Convolution(
@@ -497,6 +498,7 @@ class _Lowering:
             weight_bits=bits,
             twins=config.tile_groups if pairs else 1,
             depthwise=depthwise,
+            sharing=stream.groups // bands if depthwise else 1,
             fold=Fold.BITS if layout and layout.still else Fold.NONE,
             stream=stream,
         )
@@ -567,14 +569,19 @@ def _two_bytes(weight: Integers) -> Integers:
 
 def _weight_blocks(
     digits: Integers, groups: int, source: Tensor, output: Tensor, size: int
-) -> tuple[NDArray[np.int8], bool]:
-    """`Convolution.blocks`, and whether only the diagonal ones were needed."""
+) -> tuple[NDArray[np.int8], int]:
+    """`Convolution.blocks`, and into how many bands they fall that read only their own source."""
     _, outputs, inputs, *kernel = digits.shape
     first_input = np.arange(outputs) // (outputs // groups) * inputs
     word, feature = np.divmod(source.places[first_input[:, None] + np.arange(inputs)], size)
     group, column = np.divmod(output.places[:, None], size)
-    depthwise = source.groups == output.groups > 1 and bool((word == group).all())
-    words = 1 if depthwise else source.groups
+    common = gcd(source.groups, output.groups) if groups > 1 else 1
+    bands = next(
+        n
+        for n in range(common, 0, -1)
+        if common % n == 0 and (word * n // source.groups == group * n // output.groups).all()
+    )
+    words = source.groups // bands
     blocks = np.zeros((output.groups, len(digits), words, *kernel, size, size), np.int8)
     blocks[group, :, word % words, :, :, feature, column] = np.moveaxis(digits, 0, 2)
-    return blocks, depthwise
+    return blocks, bands

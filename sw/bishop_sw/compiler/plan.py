@@ -12,7 +12,7 @@ from functools import cached_property
 from bishop_hw import layouts
 from bishop_hw.config import Config
 from bishop_hw.isa import Buffer
-from bishop_sw.compiler.layers import Attending, Gathering, Layer
+from bishop_sw.compiler.layers import Attending, Convolution, Gathering, Layer
 from bishop_sw.compiler.limits import Limit, LimitError
 from bishop_sw.compiler.lower import Network
 from bishop_sw.compiler.slicing import slice_layer
@@ -148,7 +148,9 @@ class _Planner:
         maker, reader = self.context.makers[tensor], self.reader[tensor]
         # A source fetched between the parts of a window would disturb the partial sums.
         between_parts = tensor in reader.sources and self.context.slicings[reader].piecewise
-        return not between_parts and not isinstance(maker, Attending | Gathering)
+        # These cannot begin a tile at just any group.
+        grouped = isinstance(maker, Convolution) and maker.sharing > 1
+        return not (between_parts or grouped or isinstance(maker, Attending | Gathering))
 
     def residual_chains(self) -> list[list[Tensor]]:
         """Streams that each add to the one before, and so can all be in one place."""

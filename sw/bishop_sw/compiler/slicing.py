@@ -55,6 +55,8 @@ def slice_layer(layer: Layer, config: Config) -> Slicing:
         if not layer.uniform:
             tiles = max(_blocks_at_once(layer, config) // layer.blocks_per_group, 1)
             groups = min(groups, tiles * layer.twins)
+        if layer.sharing > 1:
+            groups = min(groups, layer.sharing)
         words = layer.words
         taps = min(config.weight_blocks // 2 // layer.digits, limit(isa.Scan, "words"))
 
