@@ -5,7 +5,7 @@ from bishop_sw.compiler import compile_graph
 from bishop_sw.graph.golden import evaluate
 
 SMALL = PRESETS["small"]
-# These two differ from SMALL, and from each other, in every setting.
+# These two differ from SMALL, and from each other, in every setting that has three values.
 DENSE_ONLY = Config(
     tokens=1,
     steps=2,
@@ -13,6 +13,7 @@ DENSE_ONLY = Config(
     dense_lanes=1,
     sparse_lanes=0,
     dsp_rows=1,
+    column_bits=4,
     pass_features=128,
     neuron_channels=4,
     attention_keys=1,
@@ -26,6 +27,7 @@ DENSE_ONLY = Config(
     stream_kib=80,
     scale_channels=256,
     partial_words=128,
+    pool_words=1024,
     bus_bits=128,
     memory_kib=16384,
     memory_latency=1,
@@ -50,6 +52,7 @@ SPARSE_ONLY = Config(
     stream_kib=21,
     scale_channels=64,
     partial_words=256,
+    pool_words=512,
     bus_bits=64,
     memory_kib=8192,
     memory_latency=70,

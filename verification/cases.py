@@ -95,21 +95,23 @@ class Case:
 
 
 def cases(config: Config) -> strategies.SearchStrategy[Case]:
-    """Cases that use only the units that `config` has."""
+    """Cases that use only the units that `config` has, and often its pooler and its pairs."""
     absent = set(ATTENDING_BLOCKS) if not config.attention_keys else set()
     absent |= set() if config.max_tokens else {"token_pruning"}
-    blocks = strategies.sampled_from([block for block in BLOCKS if block not in absent])
+    favoured = ["downsampling"] * 3 * bool(config.pool_words)
+    blocks = strategies.sampled_from([block for block in BLOCKS if block not in absent] + favoured)
     sides = strategies.integers(1, 7)
+    spans = strategies.sampled_from([(1, 20)] * 7 + [(21, 300)])  # one_of would drop the repeats
     return strategies.builds(
         Case,
         seed=strategies.integers(0, 1 << 20),
         blocks=strategies.lists(blocks, min_size=1, max_size=3).map(tuple),
         regime=strategies.sampled_from(("lively",) * 3 + get_args(Regime)),
-        steps=strategies.one_of(*[strategies.integers(1, 20)] * 4, strategies.integers(21, 300)),
+        steps=spans.flatmap(lambda span: strategies.integers(*span)),
         shape=strategies.tuples(strategies.integers(1, 3), sides, sides),
         still=strategies.booleans(),
-        weight_bits=strategies.sampled_from((8, 8, 4)),
-        batch=strategies.sampled_from((1, 1, 1, 2)),
+        weight_bits=strategies.sampled_from((8, 4, 4 if config.tile_groups > 1 else 8)),
+        batch=strategies.sampled_from((1, 1, 1, 1, 2, 2, 3, 4)),
         threshold=strategies.sampled_from((None, 0, 0.75, 1.5, 3, 100)),
         latency=strategies.integers(1, 120),
         stalls=strategies.sampled_from((0, 10, 40, 75)),

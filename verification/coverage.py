@@ -9,16 +9,18 @@ from pathlib import Path
 
 from bishop_fpga import tools
 from bishop_hw import isa
+from bishop_hw.config import Config
 from bishop_hw.isa import Engine, Fold, Opcode
 from bishop_sim.system.design import cached_sources
 from bishop_sim.system.fast import build_simulator
 from verification import suite
-from verification.configs import TINY
+from verification.configs import PAIRING, TINY
+from verification.paths import PATHS, paths_of
 
 TARGET = 0.95
 
 # `{name}` is a signal inside the accelerator's engines.
-RTL_POINTS = {
+_TINY_POINTS = {
     "three_engines_at_once": (
         "{load.word_running} && {generator.loop_running} && {store.word_running}"
     ),
@@ -42,10 +44,7 @@ RTL_POINTS = {
     "query_slots_full": "!{attention.slots_available}",
     "query_dropped": "{attention.ends_query} && !{attention.verdicts.i__payload}",
     "short_key_group": "{attention.adding_1} && {attention.absent_1} != 0",
-    "token_waits_for_membranes": (
-        "{generator.away} != 0 && {generator.i__valid} && !{generator.i__ready}"
-    ),
-    "scaled_value_saturates": "{generator.scaler.scaled_0_huge_1}[0] && {generator.result_10_0}",
+    "scaled_value_saturates": "{generator.scaler.scaled_0_huge_1}[0] && {generator.value_9_0}",
     "membrane_saturates": "{generator.neurons.neuron_0_3_membrane} == 18'h1FFFF",
     "equal_scores": (
         "{selector.ranker.busy} && $stable({selector.ranker.key}[21:6])"
@@ -56,6 +55,13 @@ RTL_POINTS = {
     "write_out_of_range": "{port.write_guard.fault}",
     "stop_with_bursts_out": "system.accelerator.control.stop && {port.owed_present}",
 }
+_PAIRING_POINTS = {
+    "token_waits_for_membranes": (
+        "{generator.loop_running} && {generator.i__valid} && !{generator.i__ready}"
+    ),
+    "paired_tile_blocked": "{dense.blocked} && {dense.paired}",
+}
+RTL_POINTS = {TINY: _TINY_POINTS, PAIRING: _PAIRING_POINTS}
 
 
 def _is(opcode: Opcode) -> Callable[[isa.Instruction], bool]:
@@ -96,7 +102,7 @@ TRANSFER_POINTS: dict[str, Callable[[isa.Move], bool]] = {
     "transfer_in_three_dimensions": lambda each: each.rows > 1 and each.planes > 1,
     "transfer_of_many_bursts": lambda each: each.run_words > 64,
 }
-POINTS = (*RTL_POINTS, *COMPUTE_POINTS, *DRAIN_POINTS, *TRANSFER_POINTS)
+POINTS = (*_TINY_POINTS, *_PAIRING_POINTS, *COMPUTE_POINTS, *DRAIN_POINTS, *TRANSFER_POINTS, *PATHS)
 
 
 @dataclass(frozen=True)
@@ -117,41 +123,50 @@ class Coverage:
 
 def measure() -> Coverage:
     """Runs every check of the suite, which must pass."""
-    simulator = build_simulator(TINY, _monitors(), ["--coverage-line", "--coverage-user"])
-    ((file, verilog),) = cached_sources(TINY).items()
-    # Yosys begins each `always @*` with an empty `if` that is never taken.
-    guards = {n for n, line in enumerate(verilog.splitlines(), 1) if "begin end" in line}
-    coverage = Coverage(Counter(), _instruction_points())
-    with tools.scratch_folder() as folder:
-        for check in suite.checks().values():
-            check(simulator, (f"+coverage={folder / 'counts'}",))
-        for data in folder.iterdir():
-            for fields, count in _read_counts(data):
-                if fields["page"].startswith("v_user"):
-                    coverage.points[fields["o"]] += count
-                elif fields["f"] == file and int(fields["l"]) not in guards:
-                    place = f"line {fields['l']}:{fields['n']} {fields['o']}"
-                    coverage.lines[fields["page"].partition("/")[2], place] += count
+    coverage = Coverage(Counter(), Counter())
+    for config in suite.CONFIGS.values():
+        coverage.points.update(_instruction_points(config))
+        _simulate(config, coverage)
     return coverage
 
 
-def _monitors() -> dict[str, str]:
+def _simulate(config: Config, coverage: Coverage) -> None:
+    simulator = build_simulator(config, _monitors(config), ["--coverage-line", "--coverage-user"])
+    ((file, verilog),) = cached_sources(config).items()
+    # Yosys begins each `always @*` with an empty `if` that is never taken.
+    guards = {n for n, line in enumerate(verilog.splitlines(), 1) if "begin end" in line}
+    with tools.scratch_folder() as folder:
+        for check in suite.checks(config).values():
+            check(simulator, (f"+coverage={folder / 'counts'}",))
+        for data in folder.iterdir():
+            for fields, count in _read_counts(data):
+                module = fields["page"].partition("/")[2]
+                counted = fields["f"] == file and int(fields["l"]) not in guards
+                if fields["page"].startswith("v_user"):
+                    coverage.points[fields["o"]] += count
+                elif counted and suite.is_subject(config, module.split(".")[1:]):
+                    place = f"{config.fingerprint:x} line {fields['l']}:{fields['n']} {fields['o']}"
+                    coverage.lines[module, place] += count
+
+
+def _monitors(config: Config) -> dict[str, str]:
     def reference(match: re.Match[str]) -> str:
         return "system.accelerator.engines" + "".join(f".\\{step} " for step in match[1].split("."))
 
     covers = "".join(
         f"  {name}: cover property (@(posedge clk) !rst && running && "
         f"{re.sub('{(.*?)}', reference, test)});\n"
-        for name, test in RTL_POINTS.items()
+        for name, test in RTL_POINTS[config].items()
     )
     module = f"module points (input clk, rst, running);\n{covers}endmodule\n"
     return {"points.sv": f"{module}bind system points points (.*);\n"}
 
 
-def _instruction_points() -> Counter[str]:
+def _instruction_points(config: Config) -> Counter[str]:
     hits = Counter[str]()
-    for case in suite.CASES:
-        program = suite.compiled(case)[0]
+    for case in suite.CASES[config]:
+        program = suite.compiled(case, config)[0]
+        hits.update(paths_of(program))
         for each in (each for engine in Engine for each in program.instructions(engine)):
             if isinstance(each, isa.Compute):
                 hits.update(name for name, test in COMPUTE_POINTS.items() if test(each))

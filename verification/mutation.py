@@ -18,12 +18,12 @@ from pathlib import Path
 from amaranth.back import verilog
 
 from bishop_fpga.flow.area import unit_of
+from bishop_hw.config import Config
 from bishop_hw.errors import CheckError
 from bishop_hw.gateware.accelerator import Accelerator
 from bishop_hw.verilog import tidied, top_name, without_initial_values
 from bishop_sim.system.fast import build_simulator
 from verification import dataflow, suite
-from verification.configs import TINY
 
 TARGET = 0.95
 _SWAPS = {"&": "|", "|": "&", "^": "|", "+": "-", "-": "+", "*": "+", "==": "!=", "!=": "=="}
@@ -49,6 +49,10 @@ class Fault:
     module: str
     change: str
     planted: dict[int, str]
+
+    @property
+    def instances(self) -> list[str]:
+        return self.module.split(".")[1:]
 
     def __str__(self) -> str:
         return f"{self.module.partition('.')[2] or 'the top'}: {self.change}"
@@ -98,7 +102,7 @@ def _mutants(line: str) -> Iterator[tuple[str, str]]:
 def choose(faults: list[Fault], count: int, seed: int) -> list[Fault]:
     draw, by_unit = random.Random(seed), defaultdict(list)
     for fault in draw.sample(faults, len(faults)):
-        by_unit[unit_of(fault.module.split(".")[1:])].append(fault)
+        by_unit[unit_of(fault.instances)].append(fault)
     turns = [
         (place, unit, fault) for unit, own in by_unit.items() for place, fault in enumerate(own)
     ]
@@ -113,8 +117,8 @@ def planted(lines: list[str], faults: list[Fault]) -> str:
     return _SWITCH + "\n".join(lines)
 
 
-def first_failure(simulator: Path, fault: int) -> str | None:
-    for name, check in suite.checks().items():
+def first_failure(config: Config, simulator: Path, fault: int) -> str | None:
+    for name, check in suite.checks(config).items():
         try:
             check(simulator, (f"+fault={fault}",))
         except CheckError:
@@ -124,24 +128,25 @@ def first_failure(simulator: Path, fault: int) -> str | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config", choices=suite.CONFIGS, default="tiny")
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=int, nargs="+", help="run just these of the faults")
     parser.add_argument("--jobs", type=int)
     args = parser.parse_args()
 
-    top = top_name("accelerator")
-    text = verilog.convert(Accelerator(TINY), name=top, emit_src=True)
+    top, config = top_name("accelerator"), suite.CONFIGS[args.config]
+    text = verilog.convert(Accelerator(config), name=top, emit_src=True)
     lines = without_initial_values(tidied(text, top)).splitlines()
-    possible = list(possible_faults(lines))
+    possible = [f for f in possible_faults(lines) if suite.is_subject(config, f.instances)]
     faults = choose(possible, args.faults, args.seed)
-    simulator = build_simulator(TINY, {f"{top}.v": planted(lines, faults)})
-    if failure := first_failure(simulator, -1):
+    simulator = build_simulator(config, {f"{top}.v": planted(lines, faults)})
+    if failure := first_failure(config, simulator, -1):
         sys.exit(f"The check {failure!r} fails with no fault planted.")
 
     numbers, caught = args.only or range(len(faults)), 0
     with ProcessPoolExecutor(args.jobs) as pool:
-        failures = pool.map(partial(first_failure, simulator), numbers)
+        failures = pool.map(partial(first_failure, config, simulator), numbers)
         for number, failure in zip(numbers, failures, strict=True):
             caught += bool(failure)
             verdict = f"caught by {failure}" if failure else "SURVIVED"

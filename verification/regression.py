@@ -1,5 +1,6 @@
 """Runs programs on the fast harness, and compares every spike and logit with the golden model."""
 
+from collections import Counter as Tally
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from verification.networks import Samples
 
 MOST_CYCLES = 250_000
 """Longer cases add time and little else."""
+REFUSED, TOO_LONG = "refused by the compiler", "skipped as too long"
 
 
 def run_checked(
@@ -34,10 +36,14 @@ def search(
     config: Config,
     count: int,
     seed: int,
-    passed: Callable[[Case, list[HardwareRun]], object] = lambda *_: None,
+    passed: Callable[[Case, Program, list[HardwareRun]], object] = lambda *_: None,
     simulator: Path | None = None,
-) -> None:
-    """Run `count` different cases that the compiler accepts. A failure is shrunk, then raised."""
+) -> Tally[str]:
+    """Run `count` different cases. A failure is shrunk, then raised.
+
+    Returns how many more were drawn, and were REFUSED or TOO_LONG.
+    """
+    left_out = Tally({REFUSED: 0, TOO_LONG: 0})
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -48,8 +54,12 @@ def search(
         try:
             program, samples = case.compiled(config)
         except InputError:
+            left_out[REFUSED] += 1
             hypothesis.reject()
-        hypothesis.assume(timeline_of(program).cycles <= MOST_CYCLES)
-        passed(case, run_checked(program, samples, case.memory(config), simulator))
+        if timeline_of(program).cycles > MOST_CYCLES:
+            left_out[TOO_LONG] += 1
+            hypothesis.reject()
+        passed(case, program, run_checked(program, samples, case.memory(config), simulator))
 
     matches_golden_model()
+    return left_out

@@ -83,7 +83,8 @@ def test_later_reference_model_on_large(name, shared):
 
 def test_configs_that_differ_in_every_setting_give_the_same_logits(fashion):
     for name in SMALL.to_dict():
-        assert len({getattr(config, name) for config in CONFIGS.values()}) == 3, name
+        values = {getattr(config, name) for config in CONFIGS.values()}
+        assert len(values) == (2 if name == "column_bits" else 3), name
     graph, image = fashion
     for config in CONFIGS.values():
         program = compiled(graph, config, image)

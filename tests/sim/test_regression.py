@@ -2,15 +2,19 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from bishop_hw.errors import CheckError
+from bishop_hw.errors import CheckError, InputError
+from bishop_hw.gateware.lib.ram import slice_depths
+from bishop_sim.system.fast import build_simulator
 from bishop_sim.verify import flip_weight
 from rtl import DENSE_ONLY, SMALL, SPARSE_ONLY
-from verification import coverage, mutation, regression
+from verification import coverage, mutation, regression, suite
 from verification.cases import Case
-from verification.configs import random_config
+from verification.configs import PAIRING, random_config
+from verification.paths import PATHS, paths_of
 
 
 @pytest.mark.parametrize(
@@ -18,8 +22,37 @@ from verification.configs import random_config
 )
 def test_random_cases(config):
     seen = []
-    regression.search(config, 15, seed=config.channels, passed=lambda case, runs: seen.append(runs))
+    regression.search(config, 15, config.channels, lambda case, program, runs: seen.append(runs))
     assert len(seen) == 15 and all(run.compared for runs in seen for run in runs)
+
+
+def test_the_pairing_suite_takes_every_path_and_passes():
+    programs = [suite.compiled(case, PAIRING)[0] for case in suite.CASES[PAIRING]]
+    assert set().union(*map(paths_of, programs)) == set(PATHS)
+    for check in suite.checks(PAIRING).values():
+        check(build_simulator(PAIRING), ())
+
+
+def test_a_plain_program_takes_none_of_the_paths():
+    assert paths_of(Case(still=True).compiled(PAIRING)[0]) == set()
+
+
+def test_cases_that_are_left_out_are_counted(monkeypatch):
+    outcomes = []
+
+    def quick(case, config):
+        outcomes.append(case.steps % 3)
+        if case.steps % 3 == 0:
+            raise InputError("refused")
+        return SimpleNamespace(cycles=regression.MOST_CYCLES + case.steps % 3 - 1), None
+
+    monkeypatch.setattr(Case, "compiled", quick)
+    monkeypatch.setattr(regression, "timeline_of", lambda program: program)
+    monkeypatch.setattr(regression, "run_checked", lambda *arguments: [])
+    left_out = regression.search(SMALL, 10, seed=0)
+    assert outcomes.count(1) == 10
+    assert left_out[regression.REFUSED] == outcomes.count(0) > 0
+    assert left_out[regression.TOO_LONG] == outcomes.count(2) > 0
 
 
 def test_a_failing_case_is_shrunk(monkeypatch):
@@ -40,8 +73,14 @@ def test_a_failing_case_is_shrunk(monkeypatch):
 
 
 def test_the_soak_varies_every_setting():
-    configs = [random_config(seed).to_dict() for seed in range(20)]
-    assert all(len({config[name] for config in configs}) >= 3 for name in configs[0])
+    configs = [random_config(seed) for seed in range(20)]
+    for name in SMALL.to_dict():
+        values = {getattr(config, name) for config in configs}
+        assert len(values) >= (2 if name == "column_bits" else 3), name
+    pairing = [config for config in configs if config.tile_groups > 1]
+    assert len(pairing) >= 7 and {config.tokens for config in pairing} == {1, 2, 4}
+    assert 10 <= sum(bool(config.pool_words) for config in configs) < len(configs)
+    assert sum(len(slice_depths(config.stream_words)) > 1 for config in configs) >= 4
 
 
 @pytest.mark.long

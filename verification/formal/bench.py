@@ -56,10 +56,12 @@ class Bench(ExitStack):
         self.m.domains += domain
         self.m.d.comb += [domain.clk.eq(self.domain.clk), domain.rst.eq(self.domain.rst)]
 
-    def part(self, name: str) -> Any:
-        """A submodule of the unit, so that its ports can be watched."""
+    def part(self, *path: str) -> Any:
+        """A submodule of the unit, or of one of those, so that its ports can be watched."""
         fragment: Any = self._fragment
-        return fragment.find_subfragment(name).origins[0]
+        for name in path:
+            fragment = fragment.find_subfragment(name)
+        return fragment.origins[0]
 
     def free(self, shape: Any, name: str) -> Any:
         """A signal that takes any value in any cycle."""

@@ -14,7 +14,7 @@ def tile_drain(bench: Bench, *, tokens: int, latency: int, tiles: int) -> None:
     unit = TileDrain(TINY, tokens=tokens, shape=unsigned(1), latency=latency, tiles=tiles)
     bench.add(unit)
     bench.assume("a tile closes only when the drain is ready", unit.ready, when=unit.close)
-    entry = bench.part("queue").i
+    entry = bench.part("tiles", "queue").i
     bench.check("queue never overflows", entry.ready, when=entry.valid)
 
     beats = tokens * TINY.beats

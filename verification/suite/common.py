@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from bishop_hw.config import Config
 from bishop_hw.errors import CheckError
 from bishop_sim.estimate import Memory, estimate_cycles
 from bishop_sw.compiler import Program
@@ -18,9 +19,9 @@ Check = Callable[[Path, Arguments], None]
 
 
 @cache
-def compiled(case: Case) -> tuple[Program, Samples]:
+def compiled(case: Case, config: Config = TINY) -> tuple[Program, Samples]:
     """With a limit of cycles that is tight, so that a hang costs little."""
-    program, samples = case.compiled(TINY)
+    program, samples = case.compiled(config)
     limit = 3 * estimated_cycles(program, case) + 5000
     return replace(program, executable=replace(program.executable, cycle_limit=limit)), samples
 

@@ -101,7 +101,7 @@ def _score(logits: np.ndarray, simulator: Path, extra: Arguments) -> None:
         after=(2, 0, 0),
         scan=isa.Scan(rows=tokens, height=1, width=1, path=isa.ScanPath(0, (0, 1, *[0] * 6))),
         drain=isa.Drain(
-            rows=tokens, last_steps=TINY.steps, stream=isa.TilePath(True, tokens, (0, 1, 0, 0))
+            rows=tokens, last_steps=TINY.steps, stream=isa.TilePath(True, tokens, 0, (1, 0, 0))
         ),
         logit_steps=TINY.steps,
         classes=1,

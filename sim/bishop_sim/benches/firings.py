@@ -62,6 +62,11 @@ def edge_firings(config: Config) -> dict[str, Firing]:
         "memoryless": firing(
             chunks=3, neurons=isa.Neurons(threshold=1, memoryless=True), **one_by_one
         ),
+        "continued": firing(
+            (1, config.tokens), chunks=3, residual=_ON, neurons=replace(_LEAKY, continued=True)
+        ),
+        "one_step": firing(chunks=2, one_step=True, residual=_ON),
+        "one_step_of_a_sum": firing(parts=2, fold=Fold.SUM, one_step=True, residual=_ON),
         "one_bit": firing(neurons=isa.Neurons(threshold=1, memoryless=True, one_bit=True, bit=9)),
         "saturates": firing(
             chunks=3,
@@ -107,15 +112,22 @@ def _firing(
     multiplier, shift, bias = used[:, :, None, None]
     sums = _joined(passes, drain, config.steps)
     scaled = _clamped(sums * multiplier // 2**shift + bias, numbers.STREAM_BITS)
+    if drain.one_step:
+        scaled *= _final_step(config.steps).repeat(len(scaled) // config.steps, 1, 1, 1)
     scaled = scaled if drain.pool.of_spikes else _pooled(scaled, drain.pool)
     residual = torch.randint(-20_000, 10_000, scaled.shape, generator=random)
     values = _clamped(scaled + residual * drain.residual.enable, numbers.STREAM_BITS)
-    # Time ends a step before its last chunk does.
-    fired = _fired(values[: max(len(values) - 1, len(values) - config.steps + 1)], drain.neurons)
+    steps = len(values) - config.steps + int(_final_step(config.steps).argmax()) + 1
+    fired = _fired(values[:steps], drain.neurons)
     spikes = _pooled(fired, drain.pool) if drain.pool.of_spikes else fired
     tensors = {"passes": passes, "scales": scales, "residual": residual, "values": values}
     tensors |= {"fired": fired, "spikes": spikes}
     return Firing(**{name: tensor.numpy() for name, tensor in tensors.items()}, drain=drain)
+
+
+def _final_step(steps: int) -> Tensor:
+    """One at the step of a chunk with which time ends: the last but one, if there are two."""
+    return (torch.arange(steps) == max(steps - 2, 0)).long().view(-1, 1, 1, 1)
 
 
 def _joined(passes: Tensor, drain: isa.Drain, steps: int) -> Tensor:
@@ -125,6 +137,7 @@ def _joined(passes: Tensor, drain: isa.Drain, steps: int) -> Tensor:
     if drain.fold != Fold.NONE:
         by_bits = drain.fold == Fold.BITS
         worth = (2 if by_bits else 1) ** torch.arange(steps).view(-1, 1, 1, 1)
+        worth = _final_step(steps).roll(-1, 0) if drain.one_step else worth
         folded = (planes.unflatten(1, (-1, steps)) * worth).sum(2)
         planes, base = folded.repeat_interleave(steps, 1), 2**steps if by_bits else base
     worth = base ** torch.arange(len(planes)).flip(0)

@@ -116,8 +116,26 @@ async def _write_scales(bench: Bench, scales: Integers) -> int:
     return first
 
 
+def _of_chunk(drain: isa.Drain, chunk: int) -> isa.Drain:
+    residual, stream, spikes = (
+        replace(path, start=path.start + chunk * path.increments[-1])
+        for path in (drain.residual, drain.stream, drain.spikes)
+    )
+    return replace(
+        drain,
+        chunks=1,
+        last_steps=drain.last_steps if chunk == drain.chunks - 1 else CONFIG.steps,
+        residual=residual,
+        stream=stream,
+        spikes=spikes,
+        neurons=replace(drain.neurons, continued=chunk > 0),
+    )
+
+
 def _instructions(drain: isa.Drain, passes: Integers) -> list[tuple[isa.Drain, Integers]]:
-    """The drain, or if it is to `suspend`, one for each of its passes."""
+    """The drain, or one for each pass if it is to `suspend`, or for each chunk if `continued`."""
+    if drain.neurons.continued:
+        return [(_of_chunk(drain, n), passes[:, :, :, n]) for n in range(drain.chunks)]
     if not drain.suspend:
         return [(drain, passes)]
     order = list(product(range(drain.planes), range(drain.parts)))
