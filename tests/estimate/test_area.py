@@ -54,7 +54,7 @@ def test_each_board_fits(board):
     [
         ("ulx3s-25f", {"spike_kib": 200}, "block RAMs"),
         ("ulx3s-25f", {"tokens": 4, "dense_lanes": 8}, "LUTs"),
-        ("ulx3s-25f", {"dsp_rows": 3}, "multipliers"),
+        ("ulx3s-25f", {"column_bits": 8, "dsp_rows": 3}, "multipliers"),
         ("ulx3s-demo", {"memory_kib": 999}, "block RAMs"),
         ("tang-primer-20k", {"sparse_lanes": 1, "memory_kib": 8}, "sites"),
     ],

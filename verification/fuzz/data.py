@@ -78,7 +78,7 @@ def picture(kind: str, mode: str = "RGB", **options: Any) -> bytes:
     return file.getvalue()
 
 
-def deep_colour(values: NDArray[np.uint16]) -> bytes:
+def deep_colour(values: NDArray[np.integer]) -> bytes:
     """H,W,C as a PNG of 16 bits, which Pillow does not write."""
     height, width, channels = values.shape
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)

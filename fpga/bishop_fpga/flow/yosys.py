@@ -99,7 +99,8 @@ def run_yosys(
     yosys, log, start = tools.find("yosys"), folder / "yosys.log", time.monotonic()
 
     def run() -> None:
-        for repair in [[]] * family.keeps_element_names + [[_HIDE_ELEMENTS]]:
+        hide = [_HIDE_ELEMENTS]
+        for repair in [[], hide] if family.keeps_element_names else [hide]:
             left = None if time_limit is None else time_limit - (time.monotonic() - start)
             script = [*reading, *repair, *mapping]
             status = run_script(script, folder, time_limit=left, on_poll=on_poll, check=False)

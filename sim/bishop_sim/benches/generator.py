@@ -12,7 +12,7 @@ from bishop_hw import isa, latencies, layouts
 from bishop_hw.encoding import encode
 from bishop_hw.gateware.generator.core import SpikeGenerator
 from bishop_hw.isa import Buffer
-from bishop_sim.benches.bench import CASES, CONFIG, Bench, Traffic, named
+from bishop_sim.benches.bench import CASES, CONFIG, Bench, Neighbour, Traffic, named
 from bishop_sim.benches.buffers import Placed, Reads, Writes
 from bishop_sim.benches.cases import Firing, Integers, load_cases, split
 
@@ -167,7 +167,7 @@ async def fires(dut: Any, case: Firing, traffic: Traffic) -> None:
 
     ports = {name: Writes(dut, name) for name in ("stream", "spikes", "unpooled")}
     reads, finish = Reads(dut, "residual", residual.words()), Finish(dut)
-    neighbours = [*ports.values(), reads, finish]
+    neighbours: list[Neighbour] = [*ports.values(), reads, finish]
     bench = Bench(dut, SpikeGenerator(CONFIG), traffic, outputs=[], neighbours=neighbours)
     await bench.reset()
     pools_values = pool.enable and not pool.of_spikes

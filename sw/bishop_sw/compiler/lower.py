@@ -318,7 +318,7 @@ class _Lowering:
     def identity(self, node: Node, groups: int, tokens: int) -> Tensor:
         """A row of tokens that each spike at all steps, in their own channel of a map's block."""
         size = groups * self.config.channels
-        sizes = {"groups": groups, "chunks": 1, "height": 1, "width": tokens}
+        sizes: dict[str, Any] = {"groups": groups, "chunks": 1, "height": 1, "width": tokens}
         tensor = Tensor(name=node.name, buffer=Buffer.SPIKES, places=np.arange(size), **sizes)
         spikes = np.eye(size, tokens, dtype=np.uint8)[None, ::-1, None]
         self.constants[tensor] = layouts.pack_spikes(

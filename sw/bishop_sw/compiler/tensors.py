@@ -55,7 +55,8 @@ class Tensor:
         return layouts.word_bytes(config, self.buffer) * layouts.cell_words(config, self.buffer)
 
     def whole(self, sample: int = 0) -> Tile:
-        return Tile(sample, *map(range, (self.groups, self.height, self.width, self.chunks)))
+        area = range(self.height), range(self.width)
+        return Tile(sample, range(self.groups), *area, range(self.chunks))
 
     def planes_in(self, tile: Tile) -> int:
         return self.planes if tile.plane is None else 1

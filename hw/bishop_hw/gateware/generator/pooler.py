@@ -18,7 +18,7 @@ EDGES = data.StructLayout({"opens": 1, "closes": 1})
 
 def window_edges(m: Module, pool: Any, *, odd: Any, first: Any, last: Any, name: str) -> Any:
     """The `EDGES` of a value under an `isa.MaxPool`, whose windows end at `odd` positions."""
-    edges = Signal(EDGES, name=name)
+    edges: Any = Signal(EDGES, name=name)
     m.d.comb += [
         edges.opens.eq(~pool.enable | first | ~(pool.overlap | odd)),
         edges.closes.eq(~pool.enable | last | odd & ~first),

@@ -2,7 +2,7 @@
 
 import operator
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from amaranth import C, Cat, Module, Mux, Signal, signed
 
@@ -47,11 +47,11 @@ class DrainWalk:
         short = loops.last["columns"] | drain.one_token
         self.whole = wire(m, self.last_pass & (~short | (self.token <= drain.last_tokens)), "whole")
         """The beat completes the sums of a token that exists."""
-        self.pool: Any = Signal(layout(isa.MaxPool))
+        self.pool = pool = cast(Any, Signal(layout(isa.MaxPool), name="pool"))
         if config.pool_words:
-            m.d.comb += self.pool.eq(drain.pool)
-        self.pools_values = registered(m, self.pool.enable & ~self.pool.of_spikes, "pools_values")
-        self.pools_spikes = registered(m, self.pool.enable & self.pool.of_spikes, "pools_spikes")
+            m.d.comb += pool.eq(drain.pool)
+        self.pools_values = registered(m, pool.enable & ~pool.of_spikes, "pools_values")
+        self.pools_spikes = registered(m, pool.enable & pool.of_spikes, "pools_spikes")
         self._locate_in_windows()
 
     def _locate_in_windows(self) -> None:

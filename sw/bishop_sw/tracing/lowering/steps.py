@@ -66,7 +66,8 @@ def averaged(graph: Circuits, logits: Node, weighting: StepGain | None) -> Node:
         return logits
     classes, bias = logits.shape.channels, None
     if isinstance(logits, Conv) and is_head:
-        logits, bias = graph.keep(replace(logits, bias=0 * logits.bias)), logits.bias
+        bias = logits.bias
+        logits = graph.keep(replace(logits, bias=0 * bias))
     graph.name = "logits"
     if weighting:
         gains = weighting.gains[:, :1] / weighting.gains.mean()
