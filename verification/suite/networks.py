@@ -120,7 +120,10 @@ def _check_counters(case: Case, program: Program, run: HardwareRun) -> None:
     )
     require(0 < waits < cycles - count[Counter.CORE_CYCLES], "the stalls overlap the work")
     fetching = [each.counters[Counter.FETCH_STALLS] for each in run.retired]
-    require(case.latency < fetching[0] <= fetching[-1] == count[Counter.FETCH_STALLS], "fetches")
+    require(case.latency < fetching[0] <= fetching[-1], "fetches")
+    # Only a memory that stalls brings END later than the last instruction's results.
+    for_end = count[Counter.FETCH_STALLS] - fetching[-1]
+    require(for_end >= 0 if case.stalls else for_end == 0, "the last fetch")
     require(not run.retired[0].counters[Counter.STORE_STALLS], "STORE_STALLS is not cleared")
     require(count[Counter.DRAIN_STALLS] < cycles, "DRAIN_STALLS")
     if not case.stalls and case.regime == "lively":

@@ -41,7 +41,7 @@ def edge_firings(config: Config) -> dict[str, Firing]:
         passes = torch.randint(-top, top, shape, generator=random)
         sums = _joined(passes, drain, config.steps)
 
-        gain = 12_000 / float(sums.double().std())
+        gain = 12_000 / float(sums.double().square().mean().sqrt())
         fitting = [bits for bits in numbers.SHIFTS if 2 * gain * 2**bits < 1 << 16]
         shifts = torch.tensor([shift] if shift else fitting[-2:]).repeat(channels)[:channels]
         multipliers = (0.5 + torch.rand(channels, generator=random)) * gain * 2.0**shifts
