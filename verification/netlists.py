@@ -58,13 +58,18 @@ def asic_netlist(config: Config, technology: Technology) -> dict[str, str]:
     with tools.scratch_folder() as folder:
         report = build_asic(config, technology, folder, top=IP_CORE)
         (folder / CELLS).write_text(technology.library.text, "utf-8")
-        script = [f"read_liberty -ignore_miss_func {CELLS}", "write_verilog -noattr cells.v"]
+        gates = [(cell, cell.gate) for cell in technology.library.cells.values() if cell.gate]
+        script = [
+            f"read_liberty -ignore_miss_func {CELLS}",
+            *(f"delete ={c.name}" for c, _ in gates),
+        ]
+        script.append("write_verilog -noattr cells.v")
         run_script(script, folder)
         # Unknowns do not resolve through gates as they do in RTL, so flip-flops start at zero.
         cells = re.sub(r"^(  reg \S+);", r"\1 = 0;", (folder / "cells.v").read_text(), flags=re.M)
         return {
             "gates.v": report.netlist.read_text(),
-            "cells.v": cells,
+            "cells.v": cells + "".join(primitives.clock_gate_model(*each) for each in gates),
             "macros.v": "".join(map(primitives.sram_model, technology.macros)),
         }
 

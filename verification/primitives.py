@@ -4,6 +4,7 @@ They follow Lattice's ECP5 memory and DSP guides as far as Yosys's mapping rules
 stop the simulation on any other mode. Memories start full of noise.
 """
 
+from bishop_fpga.asic.cells import Cell, Gate
 from bishop_fpga.asic.sram import Macro
 
 
@@ -81,6 +82,18 @@ module MULT18X18D (
   wire signed [18:0] b = {{SIGNEDB & B17, {_pins("B", 18)}}};
   wire signed [35:0] product = a * b;
   assign {{{_pins("P", 36)}}} = product;
+endmodule
+"""
+
+
+def clock_gate_model(cell: Cell, gate: Gate) -> str:
+    """Liberty gives it a table of states and no function. Its test pin opens it too."""
+    opening = [name for name, pin in cell.pins.items() if not (pin.output or name == gate.clock)]
+    return f"""
+module {cell.name}(input {", ".join([gate.clock, *opening])}, output {gate.out});
+  reg open = 0;
+  always @* if (!{gate.clock}) open = {" | ".join(opening)};
+  assign {gate.out} = {gate.clock} & open;
 endmodule
 """
 

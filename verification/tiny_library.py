@@ -1,9 +1,10 @@
-"""A made-up Liberty library and SRAM macro, for tests that must run without a real process."""
+"""A made-up Liberty library and SRAM macros, for tests that must run without a real process."""
 
 from pathlib import Path
 
-MACRO = "TINY_RAM_256x32"
+MACRO, SINGLE_PORT_MACRO = "TINY_RAM_256x32", "TINY_SINGLE_128x32"
 MACRO_AREA, READ_PJ, WRITE_PJ = 20_000, 10, 20
+SINGLE_PORT_AREA = 6_000
 _GATES = {
     "INV": ("A", "!A", 2),
     "BUF": ("A", "A", 3),
@@ -87,31 +88,50 @@ def cells() -> str:
         _input("D", _setup("CK")),
         _output("Q", "IQ", _arc("CK", 0.2, kind="timing_type : rising_edge;")),
     )
-    return f"library (tiny) {{{_HEADER}{''.join(gates)}{flop}}}\n"
+    clock_gate = _cell(
+        "GATE",
+        12,
+        'clock_gating_integrated_cell : "latch_posedge_precontrol"; dont_use : true;',
+        _input("CK", f"clock : true; clock_gate_clock_pin : true; {_power(0.01)}"),
+        _input("E", f"clock_gate_enable_pin : true; {_setup('CK')}"),
+        _input("TEST", "clock_gate_test_pin : true;"),
+        "pin (GCK) { direction : output; clock_gate_out_pin : true;",
+        _arc("CK", 0.1, kind="timing_sense : positive_unate;") + " }",
+    )
+    ties = [_cell(f"TIE{level}", 2, _output("Y", level)) for level in "01"]
+    return f"library (tiny) {{{_HEADER}{''.join([*gates, flop, clock_gate, *ties])}}}\n"
 
 
-def macro() -> str:
+def macro(*, single_port: bool = False) -> str:
     """Its pins are named as IHP's are."""
+    name, area, address, b = (
+        (SINGLE_PORT_MACRO, SINGLE_PORT_AREA, 7, "A")
+        if single_port
+        else (MACRO, MACRO_AREA, 8, "B")
+    )
     types = "".join(
         f"  type (bits{n}) {{ base_type : array; data_type : bit; bit_width : {n}; "
         f"bit_from : {n - 1}; bit_to : 0; }}\n"
-        for n in (8, 32)
+        for n in (address, 32)
     )
-    read = _arc("B_CLK", 1, kind="timing_type : rising_edge;")
+    powers = {"A_CLK": _power(WRITE_PJ, "A_MEN & A_WEN")}
+    powers[f"{b}_CLK"] = powers.get(f"{b}_CLK", "") + _power(READ_PJ, f"{b}_MEN & {b}_REN")
+    enables = sorted({"A_MEN", "A_WEN", f"{b}_MEN", f"{b}_REN"})
+    buses = {"A_ADDR": address, f"{b}_ADDR": address, "A_DIN": 32}
+    read = _arc(f"{b}_CLK", 1, kind="timing_type : rising_edge;")
     cell = _cell(
-        MACRO,
-        MACRO_AREA,
-        "memory () { type : ram; address_width : 8; word_width : 32; }",
-        _input("A_CLK", f"clock : true; {_power(WRITE_PJ, 'A_MEN & A_WEN')}"),
-        _input("B_CLK", f"clock : true; {_power(READ_PJ, 'B_MEN & B_REN')}"),
-        *(_input(name, _setup(f"{name[0]}_CLK")) for name in ("A_MEN", "A_WEN", "B_MEN", "B_REN")),
+        name,
+        area,
+        f"memory () {{ type : ram; address_width : {address}; word_width : 32; }}",
+        *(_input(clock, f"clock : true; {power}") for clock, power in powers.items()),
+        *(_input(pin, _setup(f"{pin[0]}_CLK")) for pin in enables),
         *(
-            _input(name, f"bus_type : bits{bits}; {_setup(f'{name[0]}_CLK')}", "bus")
-            for name, bits in (("A_ADDR", 8), ("B_ADDR", 8), ("A_DIN", 32))
+            _input(pin, f"bus_type : bits{bits}; {_setup(f'{pin[0]}_CLK')}", "bus")
+            for pin, bits in buses.items()
         ),
-        f"bus (B_DOUT) {{ bus_type : bits32; direction : output; {read} }}",
+        f"bus ({b}_DOUT) {{ bus_type : bits32; direction : output; {read} }}",
     )
-    return f"library (tiny_ram) {{{_HEADER}{types}{cell}}}\n"
+    return f"library ({name.lower()}) {{{_HEADER}{types}{cell}}}\n"
 
 
 def write(folder: Path) -> tuple[Path, Path]:
@@ -119,4 +139,5 @@ def write(folder: Path) -> tuple[Path, Path]:
     (folder / "sram").mkdir(parents=True, exist_ok=True)
     (folder / "tiny.lib").write_text(cells())
     (folder / "sram" / "ram.lib").write_text(macro())
+    (folder / "sram" / "single.lib").write_text(macro(single_port=True))
     return folder / "tiny.lib", folder / "sram"

@@ -1,5 +1,7 @@
 """The accelerator in standard cells. No torch."""
 
+from dataclasses import replace
+
 from bishop.api.hardware import Settings, find_target
 from bishop.api.outputs import AnyPath, as_path, guarded
 from bishop_fpga.asic import AsicReport, Technology, build_asic
@@ -20,6 +22,7 @@ def asic(
     top: str = "accelerator",
     clock_mhz: float | None = None,
     time_limit: float | None = None,
+    clock_gates: bool = True,
 ) -> AsicReport:
     """Map to the cells of `liberty` and the macros in the folder `sram`, and time the result.
 
@@ -29,7 +32,7 @@ def asic(
     limit = TIME_LIMIT if time_limit is None else time_limit
     return build_asic(
         target.config,
-        technology(liberty, sram),
+        technology(liberty, sram, clock_gates),
         as_path(out),
         top=top,
         clock_mhz=clock_mhz,
@@ -37,5 +40,6 @@ def asic(
     )
 
 
-def technology(liberty: AnyPath, sram: AnyPath | None) -> Technology:
-    return Technology.load(as_path(liberty), None if sram is None else as_path(sram))
+def technology(liberty: AnyPath, sram: AnyPath | None, clock_gates: bool) -> Technology:
+    loaded = Technology.load(as_path(liberty), None if sram is None else as_path(sram))
+    return replace(loaded, gates_clocks=clock_gates)

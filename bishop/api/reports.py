@@ -131,7 +131,7 @@ def _model_of(program: "Program", path: Path) -> "Model":
 def _nothing_to_show(folder: Path, held: Holdings) -> InputError:
     cause = (
         f"{folder} holds nothing to report. Put a program in it, or the results of `bishop synth`, "
-        "`asic`, `verify` or `sweep`."
+        "`asic`, `energy`, `verify` or `sweep`."
     )
     return InputError("\n".join([cause, *(f"Skipped {k}. {v}" for k, v in held.skipped.items())]))
 

@@ -1,19 +1,19 @@
 """asic and energy."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 from typing import Any
 
 import bishop
 from bishop.cli import options
 from bishop.cli.output import Output
+from bishop_hw.file_kinds import Kind
 
 
 def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "asic", asic)
     options.add_target(parser)
     _add_technology(parser)
-    options.add_output(parser, "DIR", "folder for the netlist, the SDC, the logs and report.json")
+    options.add_output(parser, "DIR", "folder for the netlist, its hand-off files and report.json")
     add = parser.add_argument
     add("--top", default="accelerator", metavar="UNIT", help=options.UNITS)
     add("--time-limit", type=float, metavar="SECONDS", help="for all steps (default: 2 hours)")
@@ -23,18 +23,23 @@ def register(commands: options.Commands) -> None:
     options.add_data(parser, "--data", "inputs to run", split="test", limit="4")
     _add_technology(parser)
     parser.add_argument("--dram-pj-per-byte", type=float, metavar="PJ", help="(default: 160)")
+    kept = "also write the result as JSON, for `bishop report`"
+    parser.add_argument("-o", "--output", type=options.path, metavar="FILE", help=kept)
+    options.writes(parser, output=Kind.ENERGY)
 
 
 def _add_technology(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--liberty", type=options.path, required=True, metavar="FILE", help="the standard cells")
-    add("--sram", type=options.path, metavar="DIR", help="Liberty files of two-port SRAM macros")
+    add("--sram", type=options.path, metavar="DIR", help="Liberty files of SRAM macros")
     add("--clock-mhz", type=float, metavar="MHZ", help="(default: the fastest that timing allows)")
+    add("--no-clock-gates", action="store_true", help="keep enables as multiplexers")
 
 
 def asic(args: Namespace, out: Output) -> None:
     """Map to a standard-cell library, and report area, clock and power before layout."""
     given = options.given(args, ("liberty", "sram", "top", "clock_mhz", "time_limit"))
+    given["clock_gates"] = not args.no_clock_gates
     report = bishop.asic(args.output, **options.target(args), **given)
     out.record(**report.to_dict())
     areas: dict[str, Any] = {**report.units, "total": report}
@@ -43,21 +48,25 @@ def asic(args: Namespace, out: Output) -> None:
         for name, unit in areas.items()
     ]
     out.table((report.library, "logic mm2", "SRAM mm2", "all mm2"), rows)
-    out.say(f"OpenSTA allows {report.fmax_mhz:g} MHz.")
+    out.say(f"OpenSTA allows {report.fmax_mhz:g} MHz. {report.critical_path.splitlines()[0]}.")
     out.say(
         f"At {report.clock_mhz:g} MHz it takes about {report.power_mw:,.1f} mW, if "
         f"{report.power_assumes}."
     )
-    out.say(f"All figures are before layout. The netlist and its SDC are in {args.output}.")
+    out.say(
+        f"All figures are before layout. The netlist, "
+        f"its SDC and a LibreLane configuration are in {args.output}."
+    )
     report.check()
 
 
 def energy(args: Namespace, out: Output) -> None:
     """Estimate the energy of an inference, from toggles in simulation and a cell library."""
     names = ("liberty", "sram", "split", "limit", "clock_mhz", "dram_pj_per_byte")
-    result = bishop.energy(args.program, args.data, **options.given(args, names))
-    facts = asdict(result)
-    out.record(**facts, source="estimate")
+    given = options.given(args, names) | {"clock_gates": not args.no_clock_gates}
+    result = bishop.energy(args.program, args.data, out=args.output, **given)
+    facts = result.to_dict()
+    out.record(**facts)
     rows = (
         (name, f"{unit['energy_uj']:,.2f}", f"{unit['energy_delay_uj_ms']:,.2f}")
         for name, unit in {**result.units, "total": facts}.items()

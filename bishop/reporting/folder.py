@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ from bishop.reporting import measurement
 from bishop.sweeping.files import JSON_FILE as SWEEP_FILE
 from bishop.sweeping.results import Sweep
 from bishop_fpga.asic import AsicReport
+from bishop_fpga.asic.energy import Energy
 from bishop_fpga.flow import SynthesisReport
 from bishop_fpga.flow.workspace import REPORT as BUILD_FILE
 from bishop_hw.errors import InputError
+from bishop_hw.file_kinds import Kind, kind_of
 from bishop_hw.files import digest
 from bishop_sim import junit
 from bishop_sw import container
@@ -57,13 +59,14 @@ class Holdings:
     verified: dict[str, str] = field(default_factory=dict)
     """The program of each of the `verifications` that is known to be of one here."""
     builds: dict[str, SynthesisReport | AsicReport] = field(default_factory=dict)
+    energies: dict[str, Energy] = field(default_factory=dict)
     sweeps: dict[str, Sweep] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     """With the reason."""
 
     @property
     def empty(self) -> bool:
-        return not (self.programs or self.verifications or self.builds or self.sweeps)
+        return not any((self.programs, self.verifications, self.builds, self.energies, self.sweeps))
 
 
 def find_files(folder: Path) -> Files:
@@ -81,6 +84,10 @@ def find_files(folder: Path) -> Files:
                     found.results.append(name)
         elif (kind := container.kind_of(path) or path.suffix[1:]) in _CONTAINERS:
             (found.programs if kind == "program" else found.models).append(name)
+        else:
+            with suppress(OSError):  # not known to be a result
+                if kind_of(path) == Kind.ENERGY:
+                    found.results.append(name)
     return found
 
 
@@ -161,7 +168,9 @@ def _read_result(folder: Path, name: Path, held: Holdings) -> None:
     if path.stat().st_size > MAX_MIB << 20:
         raise ValueError(f"it is over the limit of {MAX_MIB} MiB")
     contents = path.read_bytes()
-    if name.suffix == ".xml":
+    if kind_of(path) == Kind.ENERGY:
+        held.energies[str(name)] = Energy.from_dict(_json_object(contents))
+    elif name.suffix == ".xml":
         held.verifications[str(name)] = junit.read_regression(contents)
     elif name.name == BUILD_FILE:
         stored = _json_object(contents)

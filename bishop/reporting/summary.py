@@ -21,10 +21,15 @@ def headlines_of(held: Holdings) -> dict[str, list[Headline]]:
         file: list(_of_program(program, held.measurements.get(file)))
         for file, program in held.programs.items()
     }
-    return of_programs | {
+    of_builds = {
         file: list(_of_fpga(build) if isinstance(build, SynthesisReport) else _of_asic(build))
         for file, build in held.builds.items()
     }
+    of_energies = {
+        file: [Headline("Energy", compact(each.energy_uj), "µJ", "a sample", Source.ESTIMATE)]
+        for file, each in held.energies.items()
+    }
+    return of_programs | of_builds | of_energies
 
 
 def _checks(held: Holdings) -> Iterator[Check]:

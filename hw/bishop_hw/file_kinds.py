@@ -27,6 +27,7 @@ class Kind(StrEnum):
     WAVEFORM = "a waveform"
     FPGA_REPORT = "the report of an FPGA build"
     ASIC_REPORT = "the report of an ASIC build"
+    ENERGY = "an estimate of energy"
     EXPORT = "the description of an exported program"
     SWEEP = "the JSON of a sweep"
     SWEEP_TABLE = "the table of a sweep"
@@ -49,6 +50,7 @@ _BEGINNINGS = {
     Kind.WAVEFORM: rb"\$(version|date|timescale)\b",
     Kind.FPGA_REPORT: rb'\{\s*"format_version": \d+,\s*"luts"',
     Kind.ASIC_REPORT: rb'\{\s*"format_version": \d+,\s*"top"',
+    Kind.ENERGY: rb'\{\s*"format_version": \d+,\s*"energy_uj"',
     Kind.EXPORT: rb'\{\s*"format_version": \d+,\s*"identity"',
     Kind.SWEEP: rb'\{\s*"kind": "sweep"',
     Kind.SWEEP_TABLE: rb"\W*format_version\W+index\W",  # also as a spreadsheet saves it again

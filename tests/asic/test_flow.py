@@ -36,6 +36,16 @@ def test_a_unit_is_mapped_buffered_and_timed(library, tmp_path):
     assert report.sram_um2 == 4 * tiny_library.MACRO_AREA  # 1,024 scores, in rows of 256
     assert report.area_um2 == sum(unit.area_um2 for unit in report.units.values())
     assert report.max_fanout <= MAX_FANOUT
+    assert "selector" in report.units and "other" not in report.units
+    assert report.cells["GATE"] > 10 and report.cells["TIE0"] > 0
+    gates = report.netlist.read_text()
+    assert "1'b" not in gates and "assign" not in gates
+    assert re.match(r"The slowest path is from \w+\.\S+ to \w+\.\S+\n", report.critical_path)
+    assert not re.search(r"__\d+/", report.critical_path)
+    layout = json.loads((out / "librelane.json").read_text())
+    listed = layout["MACROS"][tiny_library.MACRO]["instances"]
+    assert set(listed) == set(re.findall(rf"{tiny_library.MACRO} (\w+) ", gates))
+    assert layout["CLOCK_PERIOD"] == pytest.approx(1000 / report.clock_mhz, abs=1e-4)
     assert report.timing_met and report.fmax_mhz < 1000 / 1.1  # the macro's read and a setup
 
     # OpenSTA reads the files as they are, and agrees on the clock.
@@ -45,6 +55,16 @@ def test_a_unit_is_mapped_buffered_and_timed(library, tmp_path):
     script += [f"read_sdc {report.sdc.name}", "report_worst_slack -digits 3"]
     said = subprocess.check_output(["sta"], input="\n".join(script), cwd=out, text=True)
     assert 0 <= float(re.search(r"worst slack (\S+)", said)[1]) < 0.01
+    assert "Warning" not in said
+
+
+@needs_sta
+def test_clock_gates_can_be_left_out(library, tmp_path):
+    unit = {"liberty": library["liberty"], "config": "demo", "top": "stratifier"}
+    gated, plain = (bishop.asic(tmp_path, **unit, clock_gates=on) for on in (True, False))
+    assert "GATE" in gated.cells and "GATE" not in plain.cells
+    assert gated.power_parts_mw["clock"] < 0.7 * plain.power_parts_mw["clock"]
+    assert gated.power_parts_mw["clock_gates"] > 0 == plain.power_parts_mw["clock_gates"]
 
 
 @needs_sta
@@ -102,15 +122,16 @@ def test_energy(library):
     assert lively.energy_delay_uj_ms == pytest.approx(lively.energy_uj * lively.cycles / 1e5)
     assert lively.parts["dram"] == pytest.approx(lively.dram_bytes * 1e-4)
 
-    # A flip-flop's clock pin takes 0.01 pJ inside, and 2 fF at 1 V, in each cycle.
-    flip_flops = lively.parts["clock"] * 1e6 / lively.cycles / 0.012
-    assert flip_flops == pytest.approx(round(flip_flops)) and 7000 < flip_flops < 9000
-    # Of the 15 macros, 11 are the addressed row of a RAM.
-    reads = lively.parts["sram"] * 1e6 / lively.cycles / tiny_library.READ_PJ
-    assert 8 < reads < 30
+    # The clock pin of a flip-flop or a gate takes 0.01 pJ inside, and 2 fF at 1 V, when it ticks.
+    counts = {group.cell.name: len(group.units) for group in meter._circuit.groups}
+    ticks = {part: uj * 1e6 / lively.cycles / 0.012 for part, uj in lively.parts.items()}
+    assert 0.1 < ticks["clock"] / counts["DFF"] < 0.5
+    assert 1 < ticks["clock_gates"] / counts["GATE"] < 1.1
+    assert 0.5 < lively.parts["sram"] * 1e6 / lively.cycles / tiny_library.READ_PJ < 8
 
     silent = meter.measure(*replace(case, regime="no spikes").compiled(LEAST))
-    assert silent.parts["logic"] / silent.cycles < 0.8 * lively.parts["logic"] / lively.cycles
+    for part in "logic", "clock", "sram":
+        assert silent.parts[part] < 0.95 * lively.parts[part]
 
     with pytest.raises(CheckError, match="MHz and needs 5000"):
         Meter(LEAST, Technology.load(library["liberty"], library["sram"]), clock_mhz=5000)

@@ -1,6 +1,7 @@
 """Reading Liberty files, and the folder of macros."""
 
 import gzip
+import json
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from bishop_fpga.asic import Technology
 from bishop_fpga.asic.cells import read_library
 from bishop_fpga.asic.liberty import function
+from bishop_fpga.asic.sram import IHP_PINS
 from bishop_hw.errors import InputError
 from verification import tiny_library
 
@@ -48,7 +50,7 @@ def test_a_malformed_function_is_refused(text):
 def test_a_library_reads_the_same_however_it_was_saved(saved, tmp_path):
     (tmp_path / "a.lib").write_bytes(saved(tiny_library.cells()))
     cells = read_library(tmp_path / "a.lib").cells
-    assert (len(cells), cells["DFF"].area, cells["DFF"].next_state) == (9, 20, "D")
+    assert (len(cells), cells["DFF"].area, cells["DFF"].next_state) == (12, 20, "D")
     assert cells["DFF"].pins["CK"].toggle_joules() == pytest.approx(0.005e-12, abs=0)
     assert [name for name, cell in cells.items() if cell.is_buffer] == ["BUF", "BUF4"]
 
@@ -82,11 +84,30 @@ def test_macros_with_other_pins_need_them_named(tmp_path):
         'read_data = "B_DOUT"\nhigh = "B_MEN"'
     )
     (macro,) = Technology.load(cells, sram).macros
-    assert {".REB(!reads)", ".B_MEN({1{1'b1}})"} <= set(macro.connections({"read_enable": "reads"}))
+    assert {".REB(!(rd))", ".B_MEN({1{1'b1}})"} <= set(macro.connections({"read_enable": "rd"}))
 
 
-def test_ihp_has_six_two_port_macros(shared):
+def test_a_single_port_macro_shares_its_pins(tmp_path):
+    cells, sram = tiny_library.write(tmp_path)
+    lines = [f"{role} = {json.dumps(pins)}" for role, pins in (IHP_PINS | {"high": []}).items()]
+    lines += ["[single_port]", 'clock = "A_CLK"', 'write_data = "A_DIN"', 'read_data = "A_DOUT"']
+    lines += ['write_enable = ["!A_MEN", "!A_WEN"]', 'read_enable = ["!A_MEN", "A_WEN"]']
+    lines += ['write_address = "A_ADDR"', 'read_address = "A_ADDR"']
+    (sram / "pins.toml").write_text("\n".join(lines))
+    (macro,) = (each for each in Technology.load(cells, sram).macros if each.single_port)
+    wired = set(macro.connections({"write_enable": "wr", "read_enable": "rd"}))
+    assert {".A_MEN(!(wr | rd))", ".A_WEN(!(wr))"} <= wired
+
+    (sram / "pins.toml").write_text("\n".join(lines).replace("A_DOUT", "A_OUT"))
+    with pytest.raises(InputError, match=r"no macro has all the pins of \[single_port\]"):
+        Technology.load(cells, sram)
+
+
+def test_ihp_has_macros_of_both_kinds_a_clock_gate_and_ties(shared):
     pdk = shared / "pdk" / "ihp-sg13g2"
     technology = Technology.load(pdk / "sg13g2_stdcell_slow_1p08V_125C.lib", pdk / "sram")
-    assert (technology.library.volts, len(technology.macros)) == (1.08, 6)
+    assert (technology.library.volts, len(technology.macros)) == (1.08, 10)
+    assert sum(macro.single_port for macro in technology.macros) == 4
+    assert technology.clock_gate.gate == ("GATE", "CLK", "GCLK")
+    assert [technology.ties[level].name for level in "01"] == ["sg13g2_tielo", "sg13g2_tiehi"]
     assert (32, 10) in {(macro.bits, macro.address_bits) for macro in technology.macros}

@@ -13,6 +13,7 @@ import pytest
 
 import bishop
 from bishop.sweeping.results import Front, Point, Sweep
+from bishop_fpga.asic.energy import Energy
 from bishop_fpga.asic.flow import AsicReport, UnitArea
 from bishop_fpga.flow.report import Area, BitstreamReport, Clock, Step
 from bishop_sim.junit import BENCH
@@ -93,6 +94,24 @@ def chip():
     ).to_dict()
 
 
+def energy():
+    return Energy(
+        energy_uj=8,
+        delay_ms=1,
+        energy_delay_uj_ms=8,
+        power_mw=8,
+        units={"dram": {"energy_uj": 2}, NAME: {"energy_uj": 6}},
+        parts={"clock_gates": 1, "sram": 5, "dram": 2},
+        cycles=1000,
+        dram_bytes=12500,
+        dram_pj_per_byte=160,
+        clock_mhz=1,
+        library=NAME,
+        sampled_cycles=64,
+        agreement=1,
+    ).to_dict()
+
+
 def sweep():
     sources = {"cycles": "RTL simulation", "luts": "estimate"}
     common = {"model": NAME, "target": NAME, "axes": {}, "config": {}}
@@ -141,6 +160,7 @@ def full(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report") / NAME
     write(folder / "board/report.json", bitstream())
     write(folder / "chip/report.json", chip())
+    write(folder / "chip/any name", energy())
     write(folder / "sweep/sweep.json", sweep())
     write(folder / "verify.junit.xml", junit())
 

@@ -12,6 +12,7 @@ from bishop_sw.graph import golden, nodes
 SOURCES = {
     "area": "synthesized",
     "timing": "routed",
+    "energy": "estimated",
     "cycles": "measured in RTL",
     "timeline": "measured in RTL",
     "roofline": "measured in RTL",
@@ -44,6 +45,11 @@ def test_every_chart_and_headline_names_its_source(full):
         assert source in full.page.text[section]
 
 
+def test_energy_is_shown_by_unit(full, make):
+    assert f"The most goes to {make.name}: 75%" in full.page.text["energy"]
+    assert "clock gates" in full.page.charts["energy"][1]
+
+
 def test_the_page_needs_no_other_file_and_runs_nothing(full):
     for tag, attributes in full.page.tags:
         assert tag not in ("script", "iframe", "object", "embed")
@@ -55,7 +61,7 @@ def test_the_page_needs_no_other_file_and_runs_nothing(full):
 def test_names_stay_text(full, make):
     for section in None, "area", "timing", "accuracy", "sweep", "sources":
         assert make.name in full.page.text[section]
-    for section in "area", "timing", "accuracy", "sweep":
+    for section in "area", "timing", "energy", "accuracy", "sweep":
         assert make.name in full.page.charts[section][0]
 
 

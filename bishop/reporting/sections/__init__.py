@@ -12,6 +12,7 @@ from bishop.reporting.sections import (
     activity,
     area,
     cycles,
+    energy,
     roofline,
     sweep,
     timeline,
@@ -25,6 +26,7 @@ MOST_FILES = 6
 _ROUTE = "bishop synth --board BOARD -o DIR/bitstream"
 _COMPILE = "bishop compile MODEL TARGET --calibrate DATA {}-o DIR/net.program"
 _SWEEP = "bishop sweep SPEC.toml -o DIR/sweep"
+_ENERGY = "bishop energy PROGRAM --data DATA --liberty FILE --sram MACROS -o DIR/energy.json"
 _MEASURE = "bishop report DIR --data DATA"
 
 Held = TypeVar("Held")
@@ -42,6 +44,7 @@ def sections_of(held: Holdings) -> list[Section]:
     return [
         _section("Area", "Area per unit", _ROUTE, held.builds, area.exhibit),
         _section("Timing", "The critical path", _ROUTE, held.builds, timing.exhibit),
+        _section("Energy", "Energy per unit", _ENERGY, held.energies, energy.exhibit),
         _section("Cycles", "Cycles and stalls", measure, measured, cycles.exhibit),
         _section("Timeline", "Timeline of the units", measure, measured, timeline.exhibit),
         _section("Roofline", "Roofline", measure, measured, roofline.exhibit),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,14 @@ class Pin:
         return np.mean(energies, 0) if energies else 0.0
 
 
+class Gate(NamedTuple):
+    """The pins of a clock gate that latches its enable and passes rising edges."""
+
+    enable: str
+    clock: str
+    out: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     """A flip-flop's functions are of its `state` and that state's inverse."""
@@ -52,6 +61,7 @@ class Cell:
     usable: bool
     state: tuple[str, ...] = ()
     next_state: str | None = None
+    gate: Gate | None = None
 
     @property
     def is_buffer(self) -> bool:
@@ -67,6 +77,7 @@ class Cell:
 @dataclass(frozen=True, kw_only=True)
 class Library:
     name: str
+    file_name: str
     text: str
     volts: float
     time_unit: float
@@ -79,7 +90,7 @@ class Library:
 def read_library(path: Path) -> Library:
     text = liberty.read_text(path)
     try:
-        return _Reader(liberty.parse(text)).library(text)
+        return _Reader(liberty.parse(text)).library(path.name, text)
     except (ValueError, LookupError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"Cannot read the library {path}: {cause}. {liberty.REMEDY}") from None
@@ -95,12 +106,13 @@ class _Reader:
         self._templates = {each.name: each for each in group.each("power_lut_template")}
         self._bus_types = {each.name: each for each in group.each("type")}
 
-    def library(self, text: str) -> Library:
+    def library(self, file_name: str, text: str) -> Library:
         group = self._group
         default = group.values.get("default_wire_load")
         model = next((each for each in group.each("wire_load") if each.name == default), Group(""))
         return Library(
             name=group.name,
+            file_name=file_name,
             text=text,
             volts=_number(group, "nom_voltage", 1) * self._volts,
             time_unit=_unit(group.values.get("time_unit", "1ns"), "s"),
@@ -122,6 +134,7 @@ class _Reader:
             usable=plain and group.values.get("dont_use") != "true",
             state=flop.arguments if flop else (),
             next_state=_checked(flop.values.get("next_state")) if flop else None,
+            gate=_gate(group) if plain else None,
         )
 
     def _pins(self, cell: Group) -> Iterator[tuple[str, Pin]]:
@@ -166,6 +179,16 @@ class _Reader:
             picks.append(slice(None) if is_load else min(1, len(index) - 1))
             loads = index if is_load else loads
         return loads, values[tuple(picks)].reshape(len(loads))
+
+
+def _gate(cell: Group) -> Gate | None:
+    if not cell.values.get("clock_gating_integrated_cell", "").startswith("latch_posedge"):
+        return None
+    pins = [
+        next((p.name for p in cell.each("pin") if f"clock_gate_{role}_pin" in p.values), "")
+        for role in Gate._fields
+    ]
+    return Gate(*pins) if all(pins) else None
 
 
 def _checked(function: str | None) -> str | None:

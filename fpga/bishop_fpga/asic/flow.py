@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from bishop_fpga import tools
-from bishop_fpga.asic import power, timing
-from bishop_fpga.asic.mapping import instance_names, map_to_cells, structural_verilog
+from bishop_fpga.asic import librelane, power, timing
+from bishop_fpga.asic.fanout import clock_nets
+from bishop_fpga.asic.mapping import map_to_cells, structural_verilog
+from bishop_fpga.asic.registers import instance_names, rtl_names
 from bishop_fpga.asic.technology import Technology
 from bishop_fpga.estimate.rams import rams
+from bishop_fpga.flow.area import OTHER
 from bishop_fpga.flow.netlist import Cell, Netlist
 from bishop_fpga.flow.workspace import TIME_LIMIT, versions, workspace
 from bishop_fpga.records import Amount, Count, Positive, restore
@@ -23,6 +26,7 @@ FORMAT_VERSION = 1
 MAX_CLOCK_MHZ = 100_000
 MAX_FLIP_FLOP_KIB = 48
 """Of RAM, where there are no macros. More takes the tools hours and tens of gigabytes."""
+_WHOLE = ("accelerator", IP_CORE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,8 @@ class Chip:
     verilog: str
     netlist: Netlist
     owners: Mapping[Cell, str]
+    names: Mapping[Cell, str]
+    """Of the instances in the gate netlist."""
     timing: timing.Timing
 
 
@@ -58,7 +64,7 @@ class AsicReport:
     units: Mapping[str, UnitArea]
     cells: Mapping[str, int]
     max_fanout: int
-    """Of any net but the clock."""
+    """Of any net but the clocks."""
     fmax_mhz: Positive
     clock_mhz: Positive
     critical_path: str
@@ -109,12 +115,14 @@ def build_asic(
         work.begin("Mapping to cells and timing them")
         chip = _chip(config, technology, top, clock_mhz, work.folder, work.limits)
         netlist, sdc = f"{name}.gates.v", f"{name}.sdc"
-        unit = technology.library.time_unit
-        (work.folder / sdc).write_text(timing.sdc(_clock(top), chip.timing.clock_mhz, unit))
+        clock, mhz, unit = _clock(top), chip.timing.clock_mhz, technology.library.time_unit
+        (work.folder / sdc).write_text(timing.sdc(chip.netlist, clock, mhz, unit))
+        layout = librelane.configuration(name, clock, mhz, chip.names, technology)
+        (work.folder / librelane.FILE).write_text(layout)
         units = _unit_areas(chip)
-        clock_nets = chip.netlist.ports[_clock(top)]["bits"]
-        circuit = power.Circuit(chip.netlist, chip.owners, technology, _clock(top))
-        watts = circuit.assumed_watts(chip.timing.clock_mhz)
+        clocks = clock_nets(chip.netlist, technology, clock)
+        circuit = power.Circuit(chip.netlist, chip.owners, technology, clock)
+        watts = circuit.assumed_watts(mhz)
         parts = {kind: round(1e3 * float(each.sum()), 4) for kind, each in watts.items()}
         report = AsicReport(
             top=name,
@@ -127,10 +135,10 @@ def build_asic(
             units=units,
             cells=dict(sorted(Counter(cell.type for cell in chip.owners).items())),
             max_fanout=max(
-                len(cells) for net, cells in chip.netlist.sinks().items() if net not in clock_nets
+                len(cells) for net, cells in chip.netlist.sinks().items() if net not in clocks
             ),
             fmax_mhz=chip.timing.fmax_mhz,
-            clock_mhz=chip.timing.clock_mhz,
+            clock_mhz=mhz,
             critical_path=chip.timing.critical_path,
             power_mw=round(sum(parts.values()), 4),
             power_parts_mw=parts,
@@ -139,7 +147,8 @@ def build_asic(
             sdc=out / sdc,
             tools=used,
         )
-        work.deliver(report.to_dict(), [f"{name}.v", netlist, sdc, "yosys.log", timing.LOG])
+        files = [f"{name}.v", netlist, sdc, librelane.FILE, "yosys.log", timing.LOG]
+        work.deliver(report.to_dict(), files)
     return report
 
 
@@ -170,16 +179,20 @@ def _chip(
     netlist, owners = map_to_cells(
         {f"{name}.v": verilog}, name, _clock(top), technology, folder, **limits()
     )
-    names = instance_names(netlist, owners, technology)
+    if top not in _WHOLE:
+        owners = {cell: top if unit == OTHER else unit for cell, unit in owners.items()}
+    stored = rtl_names(verilog, netlist, technology)
+    names = instance_names(netlist, owners, stored)
     (folder / f"{name}.gates.v").write_text(structural_verilog(netlist, name, names))
-    result = timing.run_sta(name, _clock(top), clock_mhz, technology, folder, **limits())
+    result = timing.run_sta(netlist, name, _clock(top), clock_mhz, technology, folder, **limits())
     return Chip(
         config=config,
         technology=technology,
         verilog=verilog,
         netlist=netlist,
         owners=owners,
-        timing=result,
+        names=names,
+        timing=timing.with_rtl_names(result, {names[cell]: rtl for cell, rtl in stored.items()}),
     )
 
 
@@ -188,7 +201,7 @@ def _clock(top: str) -> str:
 
 
 def _check_storage(config: Config, technology: Technology, top: str) -> None:
-    own = [ram for ram in rams(config) if top in ("accelerator", IP_CORE, ram.unit)]
+    own = [ram for ram in rams(config) if top in (*_WHOLE, ram.unit)]
     kib = sum(ram.bits * ram.depth * ram.copies for ram in own) // 8192
     if not technology.macros and kib > MAX_FLIP_FLOP_KIB:
         raise InputError(

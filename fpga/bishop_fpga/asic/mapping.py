@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from bishop_fpga import tools
-from bishop_fpga.asic.fanout import MAX_FANOUT, buffer_trees
+from bishop_fpga.asic.fanout import buffer_outputs, clock_nets, spread_loads
+from bishop_fpga.asic.registers import MODULE
 from bishop_fpga.asic.sram import techmap_rule
 from bishop_fpga.asic.technology import Technology
 from bishop_fpga.flow import area, yosys
 from bishop_fpga.flow.netlist import Cell, Netlist
+from bishop_hw.gateware.lib.ram import SINGLE_PORT_WORDS
 
 CELLS = "cells.lib"
+LEAST_GATED = 4
+"""Flip-flops on one clock gate. Fewer would not pay for the gate's own energy."""
 
-_ABC = f"strash; &get -n; &st; &nf; &put; topo; buffer -N {MAX_FANOUT}; upsize; dnsize"
+# -p buffers the outputs of flip-flops too, and -c sizes with the library's wire load.
+_ABC = "strash; &get -n; &st; &nf; &put; topo; buffer -p -N 8; upsize -c; dnsize -c"
 
 
 def map_to_cells(
@@ -36,7 +41,7 @@ def map_to_cells(
     if macros:
         files["macros.v"] = "".join(f"{macro.black_box()} endmodule\n" for macro in macros)
         files["sram.v"] = techmap_rule(macros, technology.bit_area, technology.buffers[0])
-        tiling = ["read_verilog -lib macros.v", "techmap -autoproc -map sram.v t:$mem_v2"]
+        tiling = list(_tiling(sources))
     script = [
         f"read_liberty -lib {CELLS}",
         *(f"read_verilog {name}" for name in sources),
@@ -46,8 +51,9 @@ def map_to_cells(
         "opt_expr; opt_clean; opt -fast; wreduce t:$mem* %n; peepopt; opt_clean",
         "memory_dff a:clocked; opt_clean; memory_collect",
         *tiling,
-        "memory_map; alumacc; opt -fast",
-        "techmap; opt -fast",
+        "memory_map; booth; alumacc; opt -fast",
+        "techmap -map +/choices/sklansky.v -map +/techmap.v; opt -fast",
+        *_gating(technology),
         f"dfflibmap -liberty {CELLS}",
         f"abc -liberty {CELLS} -script abc.script",
         "setundef -zero; opt_clean; check -assert -mapped",
@@ -61,13 +67,34 @@ def map_to_cells(
     tools.run_once(key, folder, outputs, lambda: yosys.run_script(script, folder, **limits))
     netlist = Netlist(folder / yosys.NETLIST, top)
     owners, buffer = area.owners(netlist, modules), technology.buffers[:2][-1]
-    buffer_trees(netlist, owners, buffer, *netlist.ports[clock]["bits"])
+    buffer_outputs(netlist, owners, buffer)
+    spread_loads(netlist, owners, buffer, technology.ties, clock_nets(netlist, technology, clock))
     return netlist, owners
+
+
+def _tiling(sources: Mapping[str, str]) -> Iterator[str]:
+    """First the RAMs that the gateware promises not to read and write in one block at once."""
+    yield "read_verilog -lib macros.v"
+    promises = re.findall(rf"\(\* {SINGLE_PORT_WORDS} = (\d+) ", "".join(sources.values()))
+    for words in sorted(set(promises)):
+        chosen = f"t:$mem_v2 a:{SINGLE_PORT_WORDS}={words} %i"
+        yield f"techmap -autoproc -D APART={words} -map sram.v {chosen}"
+    yield "techmap -autoproc -D APART=0 -map sram.v t:$mem_v2"
+
+
+def _gating(technology: Technology) -> Iterator[str]:
+    """One clock gate for each enable. A reset that overrides an enable must open the gate too."""
+    if (cell := technology.clock_gate) and cell.gate:
+        others = [name for name, pin in cell.pins.items() if not (pin.output or name in cell.gate)]
+        tied = "".join(f" -tie_lo {name}" for name in others)
+        yield "dfflegalize -cell $_SDFFCE_????_ 01 t:$_SDFFE_*"
+        yield "opt_merge; opt_clean"  # clockgate tells enables apart by their wires
+        yield f"clockgate -pos {cell.name} {':'.join(cell.gate)}{tied} -min_net_size {LEAST_GATED}"
 
 
 def _clocked(verilog: str) -> Iterator[str]:
     """The RAMs with a clocked read. Yosys would move registers into the others, and rename them."""
-    for module in re.finditer(r"^module \\?([^\s(]+).*?^endmodule", verilog, re.M | re.S):
+    for module in MODULE.finditer(verilog):
         for ram in re.findall(r" <= \\?([\w$]+) ?\[[^\d]", module[0]):
             yield f"{module[1]}/m:{ram}"
 
@@ -75,14 +102,12 @@ def _clocked(verilog: str) -> Iterator[str]:
 def structural_verilog(netlist: Netlist, top: str, names: Mapping[Cell, str]) -> str:
     """Cells and plain names only, which every timing and layout tool reads."""
     nets: dict[int | str, str] = {"0": "1'b0", "1": "1'b1", "x": "1'b0"}
-    declarations, copies = [], []
-    for name, port in sorted(netlist.ports.items(), key=lambda item: item[1]["direction"]):
+    declarations = []
+    for name, port in netlist.ports.items():
         bits = port["bits"]
         size = f"[{len(bits) - 1}:0] " if len(bits) > 1 else ""
         declarations.append(f"  {port['direction']} {size}{name};")
-        for index, bit in enumerate(bits):
-            if nets.setdefault(bit, pin := f"{name}[{index}]" if size else name) != pin:
-                copies.append(f"  assign {pin} = {nets[bit]};")
+        nets |= {bit: f"{name}[{index}]" if size else name for index, bit in enumerate(bits)}
 
     def wired(bits: list[int | str]) -> str:
         for bit in bits:
@@ -97,19 +122,4 @@ def structural_verilog(netlist: Netlist, top: str, names: Mapping[Cell, str]) ->
         for cell, name in names.items()
     ]
     header = f"module {top} ({', '.join(netlist.ports)});"
-    return "\n".join([header, *declarations, *instances, *copies, "endmodule\n"])
-
-
-def instance_names(
-    netlist: Netlist, owners: Mapping[Cell, str], technology: Technology
-) -> dict[Cell, str]:
-    """Each begins with its unit. A flip-flop's goes on with its signal, to make paths readable."""
-    aliases, names = netlist.aliases(), {}
-    for number, (cell, unit) in enumerate(owners.items()):
-        signal = ""
-        if technology.cells[cell.type].next_state:
-            known = [name for net in cell.nets("output") for name in aliases[net]]
-            own = [name.partition(f"{unit}.")[2] for name in known if f"{unit}." in name]
-            signal = min(own or known, key=len, default="")
-        names[cell] = f"{unit}__" + "_".join([*re.findall(r"\w+", signal), str(number)])
-    return names
+    return "\n".join([header, *declarations, *instances, "endmodule\n"])

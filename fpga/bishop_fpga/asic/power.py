@@ -1,11 +1,12 @@
 """The energy of a cycle of a mapped netlist, from how often each net toggles.
 
 A toggle costs half of C V^2 for each pin and its share of wire, and the library's internal energy
-of each pin on the net. An SRAM's access is the energy of its clock pin, under the enables.
+of each pin on the net. An SRAM's access is the energy of its clock pin, under the enables. A gated
+clock toggles only in the cycles that its gate is open, and the gate's own pins count as any others.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +27,12 @@ Chance = Callable[[Macro, Mapping[str, Nets], str], Floats | float]
 ASSUMED_TOGGLES = 0.1
 ASSUMPTION = (
     f"each net toggles {ASSUMED_TOGGLES} times a cycle, each SRAM macro is read in half of the "
-    "cycles and written in a tenth, wires are the library's default load, and the clock is ideal "
-    "and ungated"
+    "cycles and written in a tenth, each clock gate is open in half, wires are the library's "
+    "default load, and the clock is ideal"
 )
-_ASSUMED_ACCESSES = {"read_enable": 0.5, "write_enable": 0.1}
-KINDS = ("logic", "clock", "sram")
+_ASSUMED_ACCESSES = {"write_enable": 0.1, "read_enable": 0.5}
+_ASSUMED_OPEN = 0.5
+KINDS = ("logic", "clock", "clock_gates", "sram")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Instances:
 
 
 class Circuit:
-    """A netlist as arrays."""
+    """A netlist as arrays. `gated` has each clock gate's output, and `enables` its enable."""
 
     def __init__(
         self,
@@ -72,6 +74,11 @@ class Circuit:
         ]
         self.nets = 1 + max(int(nets.max()) for g in self.groups for nets in g.pins.values())
         self.nets = max(self.nets, 1 + max(map(_net, netlist.port_nets)))
+        gates = [(group.pins, gate) for group in self.groups if (gate := group.cell.gate)]
+        self.gated = _joined(pins[gate.out] for pins, gate in gates)
+        self.enables = _joined(pins[gate.enable] for pins, gate in gates)
+        ties = [group for group in self.groups if group.cell in technology.ties.values()]
+        self._tied = _joined(nets for group in ties for nets in group.pins.values())
 
     def leakage_watts(self) -> Floats:
         """By unit."""
@@ -80,12 +87,18 @@ class Circuit:
             np.zeros(len(self.units)),
         )
 
-    def cycle_joules(self, toggles: Floats, chance: Chance) -> dict[str, Floats]:
-        """For each of the KINDS, by unit. `toggles` has each net's, in a cycle."""
+    def cycle_joules(
+        self, toggles: Floats, opened: Floats | float, chance: Chance
+    ) -> dict[str, Floats]:
+        """For each of the KINDS, by unit.
+
+        `toggles` has each net's in a cycle, and `opened` the share of cycles for each of `gated`.
+        """
         library, loads = self.technology.library, np.zeros(self.nets)
         macros = {macro.cell.name: macro for macro in self.technology.macros}
         toggles = toggles.copy()
         toggles[[0, 1, self.clock]] = 0, 0, 2
+        toggles[self._tied], toggles[self.gated] = 0, 2 * opened
         for group in self.groups:
             for name, pin in group.cell.pins.items():
                 if not pin.output:
@@ -106,18 +119,24 @@ class Circuit:
                     )
                     inside = np.reshape(sum(each), (-1, 1))
                 energy = (toggles[nets] * (charging + inside)).sum(1)
-                kind = "sram" if macro else "clock" if (nets == self.clock).all() else "logic"
+                kind = "clock" if np.isin(nets, [self.clock, *self.gated]).all() else "logic"
+                kind = "sram" if macro else "clock_gates" if group.cell.gate else kind
                 joules[kind] += self._by_unit(group, energy)
         return joules
 
     def assumed_watts(self, clock_mhz: float) -> dict[str, Floats]:
         """For each of the KINDS and for leakage, by unit, under the ASSUMPTION."""
-        joules = self.cycle_joules(np.full(self.nets, ASSUMED_TOGGLES), _assumed_chance)
+        toggles = np.full(self.nets, ASSUMED_TOGGLES)
+        joules = self.cycle_joules(toggles, _ASSUMED_OPEN, _assumed_chance)
         watts = {kind: each * clock_mhz * 1e6 for kind, each in joules.items()}
         return watts | {"leakage": self.leakage_watts()}
 
     def _by_unit(self, group: Instances, values: Floats) -> Floats:
         return np.bincount(group.units, values, len(self.units)).astype(np.float64)
+
+
+def _joined(pins: Iterable[Nets]) -> Nets:
+    return np.array([net for nets in pins for net in nets.flat], np.int64)
 
 
 def _net(bit: flat.Bit) -> int:
@@ -130,8 +149,8 @@ def _assumed_chance(macro: Macro, pins: Mapping[str, Nets], condition: str) -> f
     levels = defaultdict(
         lambda: cycles < 0, dict.fromkeys(("1", *macro.roles["high"]), cycles >= 0)
     )
-    for (role, share), digit in zip(_ASSUMED_ACCESSES.items(), divmod(cycles, 10), strict=True):
-        levels |= {
-            pin.lstrip("!"): (digit < 10 * share) ^ pin.startswith("!") for pin in macro.roles[role]
-        }
+    digits = zip(_ASSUMED_ACCESSES.items(), divmod(cycles, 10), strict=True)
+    accesses = {role: digit < 10 * share for (role, share), digit in digits}
+    for pin, (low, roles) in macro.drivers(accesses).items():
+        levels[pin] = np.any([accesses[role] for role in roles], 0) ^ low
     return float(np.mean(liberty.function(condition)(levels)))

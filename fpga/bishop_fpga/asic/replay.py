@@ -51,7 +51,8 @@ class Replay:
                 "the netlist is not the RTL. Check the functions in the library."
             )
         toggles = _ones(first ^ second) / len(before)
-        return Activity(self._circuit.cycle_joules(toggles, chance), agreement)
+        opened = _ones(first[self._circuit.enables]) / len(before)
+        return Activity(self._circuit.cycle_joules(toggles, opened, chance), agreement)
 
     def _settled(self, samples: NDArray[np.uint8]) -> Words:
         values = np.zeros((self._circuit.nets, len(samples) // 64), np.uint64)
@@ -69,7 +70,7 @@ class Replay:
         for group in self._circuit.groups:
             inputs = [group.pins[name] for name, pin in group.cell.pins.items() if not pin.output]
             for name, pin in group.cell.pins.items():
-                if pin.output and pin.function and not group.cell.state:
+                if pin.output and pin.function and not (group.cell.state or group.cell.gate):
                     (rows,) = np.nonzero(~given[group.pins[name][:, 0]])
                     settled[group.pins[name][rows]] = False
                     waiting.append((group, name, rows, np.hstack([group.pins[name] * 0, *inputs])))
@@ -84,17 +85,22 @@ class Replay:
             waiting = [each for each in progress if len(each[2])]
 
     def _agreement(self, first: Words, second: Words) -> float:
+        """A flip-flop behind a closed clock gate keeps its value."""
         changes = wrong = 0
+        stopped = np.zeros_like(first)
+        stopped[self._circuit.gated] = ~first[self._circuit.enables]
         for group in self._circuit.groups:
             if not group.cell.next_state:
                 continue
             state = liberty.function(group.cell.next_state)(_levels(first, group.pins, slice(None)))
             states = dict(zip(group.cell.state, (state, ~state), strict=False))
+            held = np.bitwise_or.reduce([stopped[nets[:, 0]] for nets in group.pins.values()])
             for name, pin in group.cell.pins.items():
                 if pin.output and pin.function:
                     nets = group.pins[name][:, 0]
                     sampled = np.isin(nets, self._known)
-                    predicted = liberty.function(pin.function)(states)[sampled]
+                    loaded = liberty.function(pin.function)(states)
+                    predicted = (loaded & ~held | first[nets] & held)[sampled]
                     wrong += _ones(predicted ^ second[nets[sampled]]).sum()
                     changes += _ones(first[nets[sampled]] ^ second[nets[sampled]]).sum()
         return float(1 - wrong / max(changes, 1))

@@ -1,11 +1,14 @@
 """SRAM macros: which pins do what, and the rule by which Yosys tiles a RAM from them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bishop_fpga.asic.cells import Cell
 from bishop_hw.toml_files import checked, listed, naming, read_toml, table_of
+
+Roles = Mapping[str, Sequence[str]]
 
 PINS_FILE = "pins.toml"
 IHP_PINS = {
@@ -19,20 +22,29 @@ IHP_PINS = {
     "high": ["A_BM", "A_DLY", "B_DLY"],
 }
 """Liberty does not say what an enable pin means. `!` marks one that is active low."""
+IHP_SINGLE_PORT_PINS = {
+    role: list(dict.fromkeys(pin.replace("B_", "A_") for pin in pins))
+    for role, pins in IHP_PINS.items()
+}
+_SINGLE_PORT = "single_port"
 _PINS_KEYS = table_of(*IHP_PINS.keys() - {"high"}, **dict.fromkeys(IHP_PINS, str | list[str]))
 
 
 @dataclass(frozen=True)
 class Macro:
-    """A RAM with a write port and a read port, whose output holds until the next read."""
+    """A RAM whose output holds until the next read, or if `single_port` until the next access."""
 
     cell: Cell
-    roles: Mapping[str, Sequence[str]]
+    roles: Roles
 
     @staticmethod
-    def of(cell: Cell, roles: Mapping[str, Sequence[str]]) -> "Macro | None":
+    def of(cell: Cell, roles: Roles) -> "Macro | None":
         needed = {pin.lstrip("!") for role, pins in roles.items() if role != "high" for pin in pins}
-        return Macro(cell, roles) if cell.usable and needed <= cell.pins.keys() else None
+        return Macro(cell, roles) if roles and cell.usable and needed <= cell.pins.keys() else None
+
+    @property
+    def single_port(self) -> bool:
+        return self.roles["read_address"] == self.roles["write_address"]
 
     @property
     def bits(self) -> int:
@@ -49,12 +61,24 @@ class Macro:
         )
         return f"module {self.cell.name}({ports});"
 
+    def drivers(self, roles: Iterable[str]) -> dict[str, tuple[bool, list[str]]]:
+        """For each pin, whether it is active low, and which of `roles` assert it.
+
+        Where a pin has both polarities, as one that chooses between a write and a read has, the
+        first role decides.
+        """
+        pins: dict[str, tuple[bool, list[str]]] = {}
+        for role in roles:
+            for pin in self.roles[role]:
+                low, asserting = pins.setdefault(pin.lstrip("!"), (pin.startswith("!"), []))
+                asserting += [role] * (low == pin.startswith("!"))
+        return pins
+
     def connections(self, signals: Mapping[str, str]) -> Iterator[str]:
         """`signals` has one for each role but `high`. Inputs without a role are tied low."""
         wired = {
-            pin.lstrip("!"): "!" * pin.startswith("!") + signals[role]
-            for role in signals
-            for pin in self.roles[role]
+            pin: "!" * low + f"({' | '.join(signals[role] for role in roles)})"
+            for pin, (low, roles) in self.drivers(signals).items()
         }
         for name, pin in self.cell.pins.items():
             constant = f"{{{pin.bits}{{1'b{int(name in self.roles['high'])}}}}}"
@@ -62,12 +86,27 @@ class Macro:
                 yield f".{name}({wired.get(name, constant)})"
 
 
-def read_roles(folder: Path) -> dict[str, list[str]]:
+def read_roles(folder: Path) -> Roles:
+    """Of the two-port macros."""
     if not (path := folder / PINS_FILE).exists():
         return IHP_PINS
-    values = read_toml(path)
+    values = {key: value for key, value in read_toml(path).items() if key != _SINGLE_PORT}
     with naming(path):
-        checked(values, _PINS_KEYS)
+        return _roles(values)
+
+
+def read_single_port_roles(folder: Path) -> Roles:
+    """Empty if a file of pins has no table for them."""
+    if not (path := folder / PINS_FILE).exists():
+        return IHP_SINGLE_PORT_PINS
+    if (values := read_toml(path).get(_SINGLE_PORT)) is None:
+        return {}
+    with naming(f"{path}, [{_SINGLE_PORT}]"):
+        return _roles(values)
+
+
+def _roles(values: Any) -> Roles:
+    checked(values, _PINS_KEYS)
     roles = {role: listed(values.get(role, [])) for role in IHP_PINS}
     return {role: pins if pins or role == "high" else [""] for role, pins in roles.items()}
 
@@ -75,11 +114,14 @@ def read_roles(folder: Path) -> dict[str, list[str]]:
 def techmap_rule(macros: Sequence[Macro], bit_area: float, buffer: Cell) -> str:
     """Gives each clocked RAM the macro that takes least area, unless flip-flops take less.
 
+    A single-port macro must lie within a block of APART words, which `techmap -D` defines.
     Only the addressed row of macros is enabled. A buffer follows the choice among rows, so that the
     word read stays a net of the mapped design.
     """
     costs = [
-        f"(WIDTH + {macro.bits - 1}) / {macro.bits} * ((SIZE - 1 >> {macro.address_bits}) + 1)"
+        f"{1 << macro.address_bits} > `APART ? 2 * LEAST_0 : "
+        * macro.single_port
+        + f"(WIDTH + {macro.bits - 1}) / {macro.bits} * ((SIZE - 1 >> {macro.address_bits}) + 1)"
         f" * {macro.cell.area:f}"
         for macro in macros
     ]
@@ -107,6 +149,9 @@ def _tiling(number: int, macro: Macro, count: int) -> str:
         "read_address": "read_address[LOW-1:0]",
         "read_data": "words[(row*COLUMNS+column)*BITS+:BITS]",
     }
+    if macro.single_port:
+        signals["write_address"] = "(writes ? write_address[LOW-1:0] : read_address[LOW-1:0])"
+        del signals["read_address"]
     instance = f"{macro.cell.name} macro ({', '.join(macro.connections(signals))});"
     chosen = f"COST_{number} == LEAST_{count}"
     return _TILING.format(chosen=chosen, bits=macro.bits, low=macro.address_bits, instance=instance)

@@ -1,13 +1,15 @@
 """Timing of a mapped netlist, from OpenSTA."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bishop_fpga import tools
 from bishop_fpga.asic.mapping import CELLS
 from bishop_fpga.asic.technology import Technology
+from bishop_fpga.flow.netlist import Netlist
 from bishop_hw.errors import ToolError
 
 LOG = "sta.log"
@@ -20,23 +22,39 @@ class Timing:
     critical_path: str
 
 
-def constraints(clock: str, period: str) -> str:
+def constraints(netlist: Netlist, clock: str, period: str) -> str:
     """The ports get the whole period, since their surroundings are unknown."""
+    inputs = " ".join(
+        name + "[*]" * (len(port["bits"]) > 1)
+        for name, port in netlist.ports.items()
+        if port["direction"] == "input" and name != clock
+    )
     return (
         f"create_clock -name clock -period {period} [get_ports {clock}]\n"
-        "set_input_delay 0 -clock clock [all_inputs]\n"
+        f"set_input_delay 0 -clock clock [get_ports {{{inputs}}}]\n"
         "set_output_delay 0 -clock clock [all_outputs]\n"
     )
 
 
-def sdc(clock: str, clock_mhz: float, time_unit: float) -> str:
+def sdc(netlist: Netlist, clock: str, clock_mhz: float, time_unit: float) -> str:
     """In the library's unit of time, since OpenSTA checks `set_units` and does not convert."""
     picoseconds = round(time_unit / 1e-12, 3)
     unit = {1.0: "ps", 1e3: "ns"}.get(picoseconds, f"{picoseconds:g}ps")
-    return f"set_units -time {unit}\n{constraints(clock, f'{1e6 / clock_mhz / picoseconds:.4f}')}"
+    period = f"{1e6 / clock_mhz / picoseconds:.4f}"
+    return f"set_units -time {unit}\n{constraints(netlist, clock, period)}"
+
+
+def with_rtl_names(timing: Timing, names: Mapping[str, str]) -> Timing:
+    """Begins the path with its two ends. `names` has the RTL's name for each instance of one."""
+    ends = re.findall(r"^(?:Start|End)point: (\S+)", timing.critical_path, re.M)
+    route = " to ".join(names.get(end, end) for end in ends)
+    return replace(
+        timing, critical_path=f"The slowest path is from {route}\n{timing.critical_path}"
+    )
 
 
 def run_sta(
+    netlist: Netlist,
     top: str,
     clock: str,
     clock_mhz: float | None,
@@ -52,10 +70,10 @@ def run_sta(
             f"read_verilog {top}.gates.v",
             f"link_design {top}",
             "set_cmd_units -time ns",
-            constraints(clock, "1000"),
+            constraints(netlist, clock, "1000"),
             "set fmax [expr {1000.0 / (1000 - [sta::worst_slack -max])}]",
             f"set mhz {clock_mhz or '[expr {max(floor($fmax), 0.001)}]'}",
-            constraints(clock, "[expr {1000.0 / $mhz}]"),
+            constraints(netlist, clock, "[expr {1000.0 / $mhz}]"),
             'puts "CLOCKS $fmax $mhz"',
             "report_checks -path_delay max\n",
         ]

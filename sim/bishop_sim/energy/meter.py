@@ -1,18 +1,16 @@
 """Runs a program, samples its cycles, and prices them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
 from bishop_fpga import tools
 from bishop_fpga.asic import Technology, mapped_chip
+from bishop_fpga.asic.energy import Energy
 from bishop_fpga.asic.flow import check_clock
 from bishop_fpga.asic.power import Circuit
 from bishop_fpga.asic.replay import Replay
 from bishop_hw.config import Config
 from bishop_hw.errors import CheckError, InputError
-from bishop_hw.reprs import one_line
 from bishop_sim.backends import Rtl
 from bishop_sim.energy.sampler import Sampler
 from bishop_sim.program import timed
@@ -25,30 +23,6 @@ DRAM_PJ_PER_BYTE = 160.0
 """An assumption: 20 pJ a bit, for the chip and its interface together."""
 SAMPLED_CYCLES = 2048
 _WORD = 64
-
-
-@dataclass(frozen=True, kw_only=True)
-class Energy:
-    """An estimate for one sample, before layout. `units` and `parts` each add up to the whole."""
-
-    energy_uj: float
-    delay_ms: float
-    energy_delay_uj_ms: float
-    power_mw: float
-    units: dict[str, dict[str, float]]
-    """`energy_uj` and `energy_delay_uj_ms` of each, and of "dram"."""
-    parts: dict[str, float]
-    """Microjoules of logic, clock, sram, leakage and dram."""
-    cycles: int
-    dram_bytes: int
-    dram_pj_per_byte: float
-    clock_mhz: float
-    library: str
-    sampled_cycles: int
-    agreement: float
-    """The share of the registers' changes, in those cycles, that the gates predicted."""
-
-    __repr__ = one_line
 
 
 class Meter:

@@ -1,6 +1,5 @@
 """Takes the accelerator's whole state from the RTL simulation, in pairs of cycles."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bishop_fpga.asic import Chip
+from bishop_fpga.asic.registers import registers
 
-_MODULE = re.compile(r"^module \\?([^\s(]+).*?^endmodule", re.M | re.S)
-_REGISTER = re.compile(r"^  reg (?:signed )?(?:\[(\d+):0\] )?(\\\S+ |\w+)(?: +\[(\d+):0\])?;", re.M)
 _SAMPLER = """
 module sampler (input clk, rst, running);
   string path;
@@ -86,12 +84,7 @@ def _sources(chip: Chip) -> Iterator[Source]:
         if cells[cell.type].next_state or ".out[" in cell.name  # the buffers behind the macros
         for net in cell.nets("output")
     }
-    for module in _MODULE.finditer(chip.verilog):
-        path = module[1].split(".")[1:]
-        for last_bit, name, last_word in _REGISTER.findall(module[0]):
-            flat = ".".join([*path, name.strip("\\ ")])
-            for index in [f"[{word}]" for word in range(int(last_word) + 1)] if last_word else [""]:
-                nets = [net if net in stored else "x" for net in netlist.wire(flat + index)]
-                nets += ["x"] * (int(last_bit or 0) + 1 - len(nets))  # synthesis trims signals
-                if any(net != "x" for net in nets):
-                    yield Source(".".join([*(f"\\{step} " for step in path), name + index]), nets)
+    for path, name, nets in registers(chip.verilog, netlist):
+        if kept := stored.intersection(nets):
+            reference = ".".join([*(f"\\{step} " for step in path), name])
+            yield Source(reference, [net if net in kept else "x" for net in nets])
