@@ -1,11 +1,13 @@
 """Logic on spikes, in the many ways that it is spelled."""
 
+from functools import partial
+
 from bishop_sw.tracing.builder import Builder, UnsupportedError
 from bishop_sw.tracing.operations import levels
 from bishop_sw.tracing.operations.arithmetic import add, multiply, subtract, times
 from bishop_sw.tracing.operations.reductions import amax
 from bishop_sw.tracing.operations.whole import as_whole, whole_range
-from bishop_sw.tracing.values import Operand, Sizes, Value, as_view, constant, handles
+from bishop_sw.tracing.values import HANDLERS, Operand, Sizes, Value, as_view, constant, handles
 from bishop_sw.tracing.views import View
 
 
@@ -89,8 +91,8 @@ def remainder(graph: Builder, x: Value, other: Operand) -> Value:
     return equal(graph, x, 1)
 
 
-@handles("maximum", "max")
-def maximum(
+def _extreme(
+    greatest: bool,
     graph: Builder,
     x: Operand,
     other: Operand | None = None,
@@ -99,29 +101,16 @@ def maximum(
 ) -> Value:
     """Of two tensors, or over an axis."""
     if isinstance(axis := other if dim is None else dim, int):
-        return amax(graph, as_view(graph, x), axis, keepdim)
+        return (amax if greatest else amin)(graph, as_view(graph, x), axis, keepdim)
     if other is None:
         raise UnsupportedError("mixes the samples of a batch")
     if isinstance(x, Value) and not isinstance(other, Value):
-        return levels.clamp(graph, x, other)
-    return disjunction(graph, x, other)
+        return levels.clamp(graph, x, other) if greatest else levels.clamp_max(graph, x, other)
+    return (disjunction if greatest else conjunction)(graph, x, other)
 
 
-@handles("minimum", "min")
-def minimum(
-    graph: Builder,
-    x: Operand,
-    other: Operand | None = None,
-    keepdim: bool = False,
-    dim: int | None = None,
-) -> Value:
-    if isinstance(axis := other if dim is None else dim, int):
-        return amin(graph, as_view(graph, x), axis, keepdim)
-    if other is None:
-        raise UnsupportedError("mixes the samples of a batch")
-    if isinstance(x, Value) and not isinstance(other, Value):
-        return levels.clamp(graph, x, max=other)
-    return conjunction(graph, x, other)
+HANDLERS.update(dict.fromkeys(("maximum", "max"), partial(_extreme, True)))
+HANDLERS.update(dict.fromkeys(("minimum", "min"), partial(_extreme, False)))
 
 
 @handles("where")
