@@ -13,6 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import h5py
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -158,6 +159,26 @@ def in_safetensors(data: bytes, random: Random) -> bytes:
         return safetensors.numpy.save(arrays)
     kind, version, header = identity
     return saved(lambda path: container.write(path, kind, version, header, arrays))
+
+
+def in_hdf5(sound: bytes, random: Random) -> bytes:
+    """Drops, changes or swaps a few datasets."""
+    with h5py.File(result := io.BytesIO(sound), "r+") as file:
+        names: list[str] = []
+        file.visititems(lambda name, x: names.append(name) if hasattr(x, "dtype") else None)
+        values = {name: np.asarray(file[name][()]) for name in names}
+        for name in random.sample(names, random.choice((1, 1, 2))):
+            del file[name]
+            arrays = {name: values[name]}
+            if values[name].dtype.kind not in "iuf" or _chance(random, 8):
+                arrays[name] = random.choice([*values.values()])
+            elif _chance(random, 2):
+                arrays[name] = values[name] * 0 + float(random.choice((*_SIZES, -1, 0.5)))
+            else:
+                _change_array(arrays, random)
+            for array in arrays.values():
+                file[name] = array.astype("S") if array.dtype == object else array
+    return result.getvalue()
 
 
 def in_json(data: bytes, random: Random) -> bytes:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from pathlib import Path
+from random import Random
 from typing import Any
 
+import nir
 import numpy as np
 import safetensors.torch
 import torch
@@ -40,7 +42,7 @@ from bishop_sw.models.pruning import Pruning
 from bishop_sw.models.traced.network import TracedNetwork
 from bishop_sw.tracing import capture, without_code
 from bishop_sw.training.evaluation import logits_of
-from verification.fuzz.mutations import saved
+from verification.fuzz.mutations import in_bytes, in_hdf5, saved
 
 _MOST_VALUES = 1 << 16  # a sound file may describe more work than the limits of a case allow
 
@@ -109,14 +111,22 @@ def models() -> list[bytes]:
     return [saved(partial(save_model, each)) for each in (plain, model(), traced)]
 
 
+@cache
 def nir_graphs() -> list[bytes]:
+    """Not packed, which keeps it small, and its numbers within reach of a changed byte."""
     rule = Preprocessing(kind="events", channels=2, height=4, width=4, time_steps=2)
     network = nn.Sequential(
         *(MergeSteps(2), nn.Conv2d(2, 2, 3), LIF(2), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Linear(2, 2), MeanSteps(2)),
     )
     traced = capture(Model(network, None, rule), np.ones((1, *rule.shape), np.uint8), raw=False)
-    return [saved(partial(write_nir, traced, rule, step_seconds=1e-3))]
+    graph = nir.read(io.BytesIO(saved(partial(write_nir, traced, rule, step_seconds=1e-3))))
+    return [saved(partial(nir.write, graph=graph, compression=None))]
+
+
+def spoil_nir(data: bytes, random: Random) -> bytes:
+    """The library could hang on a spoilt file, so arrays are changed in the sound one."""
+    return in_hdf5(nir_graphs()[0], random) if random.randrange(2) else in_bytes(data, random)
 
 
 def read_nir(path: Path) -> None:

@@ -71,7 +71,7 @@ TARGETS: dict[str, Target] = {
     "shards": Target("a.index.json", networks.shard_indexes, networks.read_shards, in_json),
     "check": Target("a.npz", networks.checks, networks.read_check, in_zip, effort=4),
     "model": Target("a.model", networks.models, networks.read_model, in_safetensors, effort=5),
-    "nir": Target("a.nir", networks.nir_graphs, networks.read_nir, effort=2),
+    "nir": Target("a.nir", networks.nir_graphs, networks.read_nir, networks.spoil_nir, 3),
     "graph": Target("a.graph", networks.graphs, networks.read_graph, in_safetensors, effort=4),
     "program": Target("a.program", networks.programs, networks.read_program, in_safetensors, 6),
     "pafs": Target(

@@ -63,6 +63,7 @@ def test_it_trains_and_is_saved_again(tmp_path):
         {"sources": ["later"]},
         {"shape": [8, 1 << 20, 1 << 20]},
         {"settings": {"stride": "far"}},
+        {"settings": {"stride": [2**63, 1]}},
         {"name": "another"},
     ],
 )

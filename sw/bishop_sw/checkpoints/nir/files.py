@@ -99,6 +99,8 @@ def _check_sizes(path: Path, blob: Blob) -> None:
                     groups.append(item)
                 elif item is None or item.external or item.is_virtual:
                     raise InputError(f"{path} refers to other files. Export it as one.")
+                elif item.dtype.kind == "c":
+                    raise InputError(f"{path} has complex numbers. Export it with real ones.")
                 else:
                     size += max(item.size, prod(item.chunks or ())) * item.dtype.itemsize
             if size > MAX_BYTES or len(groups) > 2 * MAX_NODES:  # each may have metadata

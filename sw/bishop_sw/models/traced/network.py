@@ -16,6 +16,7 @@ from torch.overrides import wrap_torch_function
 
 from bishop_hw.errors import InputError
 from bishop_sw import headers
+from bishop_sw.data.preprocessing import MAX_SIZE
 from bishop_sw.graph.nodes import Shape
 from bishop_sw.graph.storage import MAX_STEPS, MAX_VALUES
 from bishop_sw.models.attention import SelfAttention
@@ -258,6 +259,9 @@ def _check(layers: Sequence[Layer], steps: int) -> None:
         wired = len(layer.sources) == _KINDS[layer.kind][1] and earlier.issuperset(layer.sources)
         if layer.name in earlier or not wired or (layer.kind == "input") == bool(earlier):
             raise ValueError(f"{layer.name!r} is out of order, or has the wrong sources")
+        window = (*layer.settings.get("kernel", ()), *layer.settings.get("stride", ()))
+        if not all(0 < size <= MAX_SIZE for size in window):
+            raise ValueError(f"{layer.name!r} has a kernel or stride outside 1 to {MAX_SIZE:,}")
         margin = 2 * max(0, *layer.settings.get("padding", [0]), *layer.settings.get("sides", [0]))
         channels, height, width = layer.shape
         if (
