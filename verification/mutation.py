@@ -30,7 +30,7 @@ _SWAPS = {"&": "|", "|": "&", "^": "|", "+": "-", "-": "+", "*": "+", "==": "!="
 _SWAPS |= {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
 _SOURCE = re.compile(r'\(\* src = "(?:[^"]*/)?([^"/]*)" \*\) ?')
 _ASSIGNMENT = re.compile(r"  assign (.+?) = (.*);")
-_RESET = re.compile(r" +if \((rst|idle)\) begin")
+_RESET = re.compile(r" +if \((rst|engines_rst|reset)\) begin")
 _SWITCH = """package mutation;
   function automatic int asked();
     int number = -1;

@@ -112,7 +112,7 @@ module \top.engines.dense (a, b, y);
     if (\$1 ) begin
       \$2  = 1'h1;
     end
-    if (idle) begin
+    if (engines_rst) begin
       \$2  = 1'h0;
     end
     if (rst) begin
