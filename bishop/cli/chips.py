@@ -63,7 +63,7 @@ def asic(args: Namespace, out: Output) -> None:
 def energy(args: Namespace, out: Output) -> None:
     """Estimate the energy of an inference, from toggles in simulation and a cell library."""
     names = ("liberty", "sram", "split", "limit", "clock_mhz", "dram_pj_per_byte")
-    given = options.given(args, names) | {"clock_gates": not args.no_clock_gates}
+    given: dict[str, Any] = options.given(args, names) | {"clock_gates": not args.no_clock_gates}
     result = bishop.energy(args.program, args.data, out=args.output, **given)
     facts = result.to_dict()
     out.record(**facts)

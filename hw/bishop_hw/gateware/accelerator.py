@@ -77,7 +77,8 @@ class Accelerator(wiring.Component):
         top.d.sync += idle.eq(~control.running)
         # The engines' reset goes all over the chip, so it comes straight from one register. Only
         # the port, which others see, cannot wait that cycle for the accelerator's own reset.
-        top.domains.engines = engines = ClockDomain()
+        engines: Any = ClockDomain("engines")
+        top.domains += engines
         top.d.comb += [engines.clk.eq(ClockSignal()), ResetSignal("engines").eq(idle)]
         top.submodules.engines = DomainRenamer("engines")(m)
         port = MemoryPort(config, readers=len(Engine) + 1)
