@@ -1,7 +1,6 @@
-"""Makes the table of docs/sparsity.md in which all four blocks of a Spikingformer prune tokens."""
+"""Makes the table of docs/sparsity.md in which all four blocks of a Spikformer prune tokens."""
 
 import argparse
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import mean
@@ -12,7 +11,6 @@ from bishop_sw.data import open_dataset
 
 BSA, DROPPED_ROWS, KEEP = 0.2, 0.6, 0.7
 TIMED_IMAGES, CALIBRATION_IMAGES = 4, 64
-CHOOSING = re.compile(r"\.selector\.|(conv|add) \(bit planes")
 RECIPE = {"epochs": 1, "firing_cost": 0, "firing_floor": 0.01}
 
 
@@ -30,7 +28,7 @@ def variants(args: argparse.Namespace) -> Iterator[tuple[str, bishop.Model]]:
         samples = {"data": args.data, "split": "train", "limit": CALIBRATION_IMAGES}
         return bishop.prune(model, drop_rows=DROPPED_ROWS, **samples, **settings).model
 
-    sizes = {"arch": "spikingformer_cifar", "width": args.width, "heads": args.width // 32}
+    sizes = {"arch": "spikformer_cifar", "depth": 4, "width": args.width, "heads": args.width // 32}
     base = kept(
         "base", lambda: bishop.train(data=args.data, limit=args.images, **sizes, **RECIPE).model
     )
@@ -44,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="images with a test split")
     parser.add_argument("--width", type=int, default=32)
-    parser.add_argument("--images", type=int, default=24_000, help="to train the base model on")
+    parser.add_argument("--images", type=int, default=16_000, help="to train the base model on")
     parser.add_argument("-o", "--out", type=Path, default=Path("out/four-blocks"))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
@@ -54,9 +52,7 @@ def main() -> None:
         program = bishop.compile(model, config="small", **calibration)
         tests = open_dataset(args.data, model.preprocessing, split="test", limit=TIMED_IMAGES)
         runs = Rtl(layers=True).checked(program, tests.take(range(len(tests)))[0])
-        choosing = sum(
-            layer.cycles for layer in runs[0].layers or () if CHOOSING.search(layer.name)
-        )
+        choosing = sum(layer.cycles for layer in runs[0].layers or () if ".selector." in layer.name)
         cycles = mean(run.total.cycles for run in runs)
         accuracy = bishop.evaluate(program, args.data, split="test").accuracy
         print(f"{name}: {accuracy:.2%}, {cycles:,.0f} cycles, {choosing:,} choosing", flush=True)
