@@ -23,10 +23,25 @@ WORKLOAD: dict[str, Any] = {"arch": "spikingformer_cifar", "width": 128, "depth"
 FIRING_RATES = (0.3, 0.05)
 
 
+def pruned_programs() -> Iterator[tuple[str, bishop.Program]]:
+    """The demo's model, with no training after its pruning."""
+    samples = embedded.CALIBRATION_IMAGES
+    models = {
+        f"ECP, {DROPPED_ROWS:.0%} of rows": bishop.prune(
+            embedded.MODEL, data=samples, drop_rows=DROPPED_ROWS
+        ),
+        "Uncert, keep 0.4": bishop.prune(embedded.MODEL, keep=0.4),
+    }
+    for name, pruned in models.items():
+        yield name, bishop.compile(pruned.model, config="small", calibrate=samples)
+
+
 def by_activity(meter: Meter, images: NDArray[np.uint8]) -> Iterator[tuple[str, Energy]]:
     demo = bishop.compile(embedded.MODEL, config="small", calibrate=embedded.CALIBRATION_IMAGES)
     yield "The demo's model", meter.measure(demo, images)
     yield "The same, on a blank image", meter.measure(demo, np.zeros_like(images[:1]))
+    for name, program in pruned_programs():
+        yield name, meter.measure(program, images)
     for rate in FIRING_RATES:
         made = bishop.workload(**WORKLOAD, firing_rate=rate)
         program = bishop.compile(made.model, config="small", calibrate=made.inputs)

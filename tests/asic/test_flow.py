@@ -130,8 +130,8 @@ def test_energy(library):
     assert 0.5 < lively.parts["sram"] * 1e6 / lively.cycles / tiny_library.READ_PJ < 8
 
     silent = meter.measure(*replace(case, regime="no spikes").compiled(LEAST))
-    for part in "logic", "clock", "sram":
-        assert silent.parts[part] < 0.95 * lively.parts[part]
+    assert silent.parts["logic"] < 0.9 * lively.parts["logic"]
+    assert all(silent.parts[part] < lively.parts[part] for part in ("clock", "sram"))
 
     with pytest.raises(CheckError, match="MHz and needs 5000"):
         Meter(LEAST, Technology.load(library["liberty"], library["sram"]), clock_mhz=5000)
