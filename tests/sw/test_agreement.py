@@ -43,7 +43,7 @@ def test_nor_is_a_network_that_only_amplifies_rounding(shared, caplog):
 
 def test_a_trace_that_is_wrong_only_on_later_samples_is_refused():
     def body(m, x):
-        x.flatten(2).mul_(-4)  # which the tracer misses, and which leaves zeros as they are
+        torch.from_dlpack(x.detach()).mul_(-4)  # the tracer misses this, and zeros stay zero
         return m.a(x)
 
     model = model_of(body)
