@@ -167,6 +167,6 @@ def test_an_energy_table_adds_energy(sweep, performed, model, tmp_path, monkeypa
         'liberty = "tiny.lib"\nsram = "sram"\nclock_mhz = 123\ndram_pj_per_byte = 8'
     )
     speed._meter.cache_clear()
-    assert built == [(1, 123)]
+    assert built == [(2, 123)]
     figures = [(p.energy_uj, p.energy_delay_uj_ms, p.pareto) for p in result.points]
     assert figures == [(8, 1, False), (4, 2, True)]

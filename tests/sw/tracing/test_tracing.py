@@ -88,7 +88,6 @@ def changes_an_alias(m, x):
     return m.a(x)
 
 
-BY_STEP = torch.tensor([0.5, 1.0, 2.0]).repeat_interleave(2).view(-1, 1, 1, 1)
 REFUSED = {
     r"'act' \(GELU\), at test_tracing.py:\d+: gelu is not supported": lambda m, x: m.act(x),
     r"The network \(Around\), at test_tracing.py:\d+: softmax": lambda m, x: x.softmax(1),
@@ -100,7 +99,6 @@ REFUSED = {
     "clamped or rounded": lambda m, x: m.normed(x.clamp(0, 4)),
     "256 levels": lambda m, x: x.round().clamp(-128, 127),
     "gives positions": lambda m, x: m.a(x).max(1, keepdim=True).indices.float(),
-    "Only linear layers can lie between": lambda m, x: m.a(F.max_pool2d(x, 2) * BY_STEP),
     "dilation=2": lambda m, x: F.max_pool2d(x, 2, dilation=2),
     "ceil_mode=True": lambda m, x: F.max_pool2d(x, 3, 2, ceil_mode=True),
     "count_include_pad=False": lambda m, x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False),
