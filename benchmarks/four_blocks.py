@@ -14,7 +14,7 @@ from bishop_sw.data import open_dataset
 
 BSA, DROPPED_ROWS, KEEP = 0.2, 0.6, 0.7
 TIMED_IMAGES, CALIBRATION_IMAGES = 4, 64
-RECIPE = {"epochs": 1, "firing_cost": 0, "firing_floor": 0.01}
+RECIPE = {"epochs": 1, "batch_size": 32, "firing_cost": 0, "firing_floor": 0.01}
 
 
 def variants(args: argparse.Namespace) -> Iterator[tuple[str, bishop.Model]]:
@@ -32,9 +32,8 @@ def variants(args: argparse.Namespace) -> Iterator[tuple[str, bishop.Model]]:
         return bishop.prune(model, drop_rows=DROPPED_ROWS, **samples, **settings).model
 
     sizes = {"arch": "spikformer_cifar", "depth": 4, "width": args.width, "heads": args.width // 32}
-    base = kept(
-        "base", lambda: bishop.train(data=args.data, limit=args.images, **sizes, **RECIPE).model
-    )
+    training = {"data": args.data, "limit": args.images, "learning_rate": 0.008}
+    base = kept("base", lambda: bishop.train(**training, **sizes, **RECIPE).model)
     every_block = {f"block.{number}": KEEP for number in range(4)}
     yield "Plain", kept("plain", lambda: tuned(base))
     yield "BSA", kept("bsa", lambda: tuned(base, BSA))

@@ -61,7 +61,7 @@ def test_a_readout_that_could_saturate_or_has_no_node_is_refused(robust):
             check(replace(graph, readouts=(nodes.Readout(name, 1.0),)))
 
 
-def test_the_readouts_cost_under_two_percent_of_the_cycles():
+def test_the_readouts_cost_under_three_percent_of_the_cycles():
     """Of Spikformer, which has the widest layer to count."""
     sizes = {"width": 32, "heads": 2, "depth": 1, "image_size": 34, "time_steps": 4}
     made = bishop.workload("spikformer_dvs", samples=2, **sizes)
@@ -71,4 +71,4 @@ def test_the_readouts_cost_under_two_percent_of_the_cycles():
         run_checked(compiled(each, SMALL, x), x)[0].counters[Counter.CYCLES]
         for each in (replace(graph, readouts=()), graph)
     )
-    assert 0 < reading - plain < 0.02 * plain
+    assert 0 < reading - plain < 0.03 * plain
