@@ -72,6 +72,6 @@ def test_a_result_is_reused_unless_its_copy_is_damaged(tmp_path, monkeypatch):
 
     first = result("a")
     assert result("b") != first == result("a")
-    archive = Path(tmp_path, "cache", "results", "a.zip")
-    archive.write_bytes(archive.read_bytes()[:40])
+    for kept in Path(tmp_path, "cache", "results").iterdir():
+        kept.write_bytes(kept.read_bytes()[:-1])
     assert first != result("a") == result("a")
