@@ -133,7 +133,7 @@ def test_skipping_saves_cycles_and_no_run_affects_the_next():
     samples = np.array([255, 0, 255], np.uint8).reshape(3, 1, 1, 1).repeat(8, 2).repeat(8, 3)
     program = compiled(wide_layer(3, inputs=64, outputs=64, size=8), SMALL, samples)
     bright, dark, again = run_checked(program, samples)
-    assert again == bright
+    assert (again.logits == bright.logits).all() and again.counters == bright.counters
     assert dark.counters[Counter.CORE_CYCLES] < 0.1 * bright.counters[Counter.CORE_CYCLES]
     assert dark.counters[Counter.CYCLES] < 0.7 * bright.counters[Counter.CYCLES]
 

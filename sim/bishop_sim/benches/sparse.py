@@ -23,12 +23,15 @@ def cycle_bounds(passes: Sequence[Integers], beats: int) -> tuple[int, int]:
     """A row takes a cycle for each spike of its busiest lane, and one at least.
 
     Meanwhile the next pass is sorted, in a cycle for each spike of a lane or word without one.
+    The swap to it hides behind the last row, unless that takes a single cycle.
     """
     lanes = [by_lane(spikes, CONFIG.sparse_lanes) for spikes in passes]
-    adding = [spikes.sum((0, 1)).max(0).clip(min=1).sum() for spikes in lanes]
+    rows = [spikes.sum((0, 1)).max(0).clip(min=1) for spikes in lanes]
+    adding = [each.sum() + SWAP_CYCLES * (each[-1] == 1) for each in rows]
     sorting = [spikes.sum((1, 3)).clip(min=1).sum(0).max() + SWAP_CYCLES for spikes in lanes]
     overlapped = (max(*pair, beats) for pair in zip(adding, [*sorting[1:], 0], strict=True))
-    return sum(adding), sorting[0] + sum(overlapped) + latencies.sparse_core(CONFIG) + beats
+    most = sorting[0] + sum(overlapped) + latencies.sparse_core(CONFIG) + beats
+    return sum(map(sum, rows)), most
 
 
 def _bench(dut: Any, traffic: Traffic) -> Bench:
