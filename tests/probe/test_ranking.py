@@ -51,6 +51,7 @@ def found(model, images):
     ],
     ids=["of spikes", "of spike sums", "of a stream"],
 )
+@pytest.mark.long
 def test_the_rtl_computes_the_scores(tiny, arch, fate, config):
     made = tiny(arch)
     model = ranked(made.model, fate=fate)

@@ -81,6 +81,7 @@ def test_later_reference_model_on_large(name, shared):
     run_checked(compiled(quantize(model, samples), PRESETS["large"], samples), samples[:1])
 
 
+@pytest.mark.long
 def test_configs_that_differ_in_every_setting_give_the_same_logits(fashion):
     for name in SMALL.to_dict():
         values = {getattr(config, name) for config in CONFIGS.values()}

@@ -148,6 +148,7 @@ def test_two_processes_write_and_print_once_despite_unused_parameters(tmp_path):
     assert result["history"][-1]["validation_accuracy"] == accuracy
 
 
+@pytest.mark.long
 def test_two_processes_resume_and_learn_what_one_does(tmp_path):
     data, script = save_data(tmp_path / "data.npz"), tmp_path / "script.py"
     script.write_text(TEAM)
