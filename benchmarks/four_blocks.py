@@ -38,6 +38,7 @@ def variants(args: argparse.Namespace) -> Iterator[tuple[str, bishop.Model]]:
     yield "Plain", kept("plain", lambda: tuned(base))
     yield "BSA", kept("bsa", lambda: tuned(base, BSA))
     yield "BSA and ECP", kept("ecp", lambda: tuned(pruned(base), BSA))
+    yield "ECP and Uncert", kept("uncert", lambda: tuned(pruned(base, keep=every_block)))
     yield "All three", kept("all", lambda: tuned(pruned(base, keep=every_block), BSA))
 
 
