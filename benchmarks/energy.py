@@ -1,4 +1,4 @@
-"""Makes the tables of energy in docs/sparsity.md: by input, and by short fine-tunes of the demo."""
+"""Makes the tables of energy in docs/results/sparsity.md: by input, and by short fine-tunes."""
 
 import argparse
 import json

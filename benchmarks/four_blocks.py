@@ -1,4 +1,4 @@
-"""Makes the table of docs/sparsity.md in which all four blocks of a Spikformer prune tokens."""
+"""Makes the table of docs/results/sparsity.md in which all four blocks prune tokens."""
 
 import argparse
 from collections.abc import Callable, Iterator

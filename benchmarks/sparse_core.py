@@ -1,4 +1,4 @@
-"""Estimates the firing rates at which the sparse core earns its area, for docs/performance.md.
+"""Estimates the firing rates at which the sparse core earns its area, for the page on performance.
 
 Each preset is set against itself without the sparse core, and against that with twice the dense
 lanes. A dense design of exactly the preset's LUTs lies between these two.

@@ -1,4 +1,4 @@
-"""Runs the sweeps of docs/study.md, and prints the cycles of their encoders, in thousands."""
+"""Runs the sweeps of docs/results/study.md, and prints their encoders' cycles, in thousands."""
 
 import argparse
 from collections.abc import Iterator

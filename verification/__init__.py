@@ -1,1 +1,1 @@
-"""The long checks behind docs/verification.md. Their quick forms run as tests."""
+"""The long checks behind docs/results/verification.md. Their quick forms run as tests."""

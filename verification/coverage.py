@@ -1,4 +1,4 @@
-"""The accelerator's line coverage, and the functional points of docs/coverage-plan.md."""
+"""The accelerator's line coverage, and the functional points of docs/reference/coverage-plan.md."""
 
 import re
 import sys

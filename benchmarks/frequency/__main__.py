@@ -1,4 +1,4 @@
-"""Makes the tables and figures of docs/frequency.md. A second run reuses the trained models."""
+"""Makes the tables and figures of docs/results/frequency.md. A second run reuses its models."""
 
 import argparse
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The two figures of docs/frequency.md, in the style of the report's."""
+"""The two figures of docs/results/frequency.md, in the style of the report's."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Makes the tables of docs/pafs.md. A second run goes on where the first one stopped."""
+"""Makes the tables of docs/guide/pafs.md. A second run goes on where the first one stopped."""
 
 import argparse
 from collections.abc import Iterable, Sequence

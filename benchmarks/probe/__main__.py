@@ -1,4 +1,4 @@
-"""Makes the figures of docs/probe.md. A second run goes on where the first one stopped."""
+"""Makes the figures of docs/guide/probe.md. A second run goes on where the first one stopped."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Makes the tables of docs/sparsity.md. A second run goes on where the first one stopped."""
+"""Makes the tables of docs/results/sparsity.md. A second run goes on where the first stopped."""
 
 import argparse
 import os

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """Nothing here comes from synthesis or simulation. docs/estimates.md has the errors."""
+    """Nothing here comes from synthesis or simulation. docs/guide/estimates.md has the errors."""
 
     family: str
     board: str | None

@@ -1,4 +1,4 @@
-"""The reference tables of docs/isa.md. `python -m bishop_hw.tables docs/isa.md` renews them."""
+"""The tables of docs/reference/isa.md. `python -m bishop_hw.tables PAGE` renews them."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ from bishop_hw.config import PRESETS, Config
 from bishop_hw.encoding import Field, members
 from bishop_hw.ip.collateral import register_tables
 
-MARKER = "<!-- The rest of this page is made by `python -m bishop_hw.tables docs/isa.md`. -->\n"
+MARKER = "<!-- The rest of this page is made by `python -m bishop_hw.tables PAGE`. -->\n"
 
 
 def renewed(page: str) -> str:

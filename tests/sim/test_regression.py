@@ -1,4 +1,4 @@
-"""The quick forms of the runs in docs/verification.md."""
+"""The quick forms of the runs in docs/results/verification.md."""
 
 import re
 from pathlib import Path
@@ -91,7 +91,7 @@ def test_the_suite_passes_and_meets_the_coverage_plan():
 
 
 def test_the_plan_names_the_points():
-    plan = (Path(__file__).parents[2] / "docs" / "coverage-plan.md").read_text()
+    plan = (Path(__file__).parents[2] / "docs/reference/coverage-plan.md").read_text()
     assert sorted(re.findall(r"`([a-z_]+)`", plan.partition("| Area")[2])) == sorted(
         coverage.POINTS
     )

@@ -10,7 +10,7 @@ from bishop_sw.graph.nodes import Input
 
 
 def describe(program: Program) -> dict[str, Any]:
-    """The contents of program.json. docs/ip-core.md explains each key."""
+    """The contents of program.json. docs/guide/ip-core.md explains each key."""
     executable, config, graph = program.executable, program.config, program.graph
     source, classes = graph.nodes[0], graph.nodes[-1].shape.channels
     assert isinstance(source, Input)

@@ -47,7 +47,7 @@ def refusal(faults: Iterable[Fault]) -> InputError:
     for (line, cause), names in places.items():
         more = f" and {len(names) - _NAMED_PLACES} more" if len(names) > _NAMED_PLACES else ""
         lines.append(f"{', '.join(names[:_NAMED_PLACES])}{more}{line}: {cause}.")
-    remedy = "See docs/own-model.md for what compiles."
+    remedy = "See docs/guide/own-model.md for what compiles."
     if len(lines) == 1:
         return InputError(f"{lines[0]} {remedy}")
     return InputError(

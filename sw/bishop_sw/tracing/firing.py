@@ -100,7 +100,9 @@ class Populations:
             try:
                 self.graph.agree_on_steps(population.steps)
             except UnsupportedError as error:
-                raise InputError(f"{population.place} {error}. See docs/own-model.md.") from None
+                raise InputError(
+                    f"{population.place} {error}. See docs/guide/own-model.md."
+                ) from None
 
     def _population(
         self, place: str, kind: type, layer: NeuronLayer, x: View, first: View

@@ -98,7 +98,9 @@ class Tracer(Watcher):
         try:
             node, logits = logits_node(self.graph, as_view(self.graph, value), logits.cpu())
         except UnsupportedError as error:
-            raise InputError(f"The network's result {error}. See docs/own-model.md.") from None
+            raise InputError(
+                f"The network's result {error}. See docs/guide/own-model.md."
+            ) from None
         return self.graph.finish(node, self._neurons), logits
 
     def decisions(self) -> dict[nodes.Node, Tensor]:

@@ -56,7 +56,9 @@ class Layers:
             except _Unsupported as error:
                 faults.append(f"{entry.name!r} ({entry.kind}) {error}.")
         if faults:
-            raise InputError(f"{path} cannot be imported. {' '.join(faults)} See docs/nir.md.")
+            raise InputError(
+                f"{path} cannot be imported. {' '.join(faults)} See docs/guide/nir.md."
+            )
         last = made[entries[-1].name]
         if last.shape[1:] != (1, 1):
             flattened = any(entry.kind == "Flatten" for entry in entries)
