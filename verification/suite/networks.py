@@ -113,7 +113,7 @@ def _check_counters(case: Case, program: Program, run: HardwareRun) -> None:
     require(sparse <= count[Counter.SPARSE_SPIKES] <= sparse * config.sparse_lanes, "sparse")
     require(case.threshold != 0 or not sparse, "the sparse core works at a threshold of 0")
     require(case.threshold != 100 or not dense, "the dense core works at the top threshold")
-    attends = any(layer.kind == "attending" for layer in program.layers)
+    attends = any(each.opcode == Opcode.ATTEND for each in program.instructions(Engine.COMPUTE))
     require(attends == bool(count[Counter.ATTENTION_CYCLES]), "ATTENTION_CYCLES")
     waits = count[Counter.FETCH_STALLS] + max(
         count[Counter.LOAD_STALLS], count[Counter.STORE_STALLS]
