@@ -69,7 +69,8 @@ def calibrate(graph: FloatGraph, x: NDArray[np.uint8], covariances: bool = True)
             membrane[node] = max(membrane[node], float(levels.abs_().max()))
         if node is graph.nodes[-1] and isinstance(node.sources[0], StepGain):
             values = values.mean(0, keepdim=True)  # far below the steps that weigh the most
-        mean[node] += values.sum((0, 1)) / (len(values) * len(x))
+        in_order = values.movedim(2, -1)  # as it lies in memory, which sums several times faster
+        mean[node] += in_order.sum((0, 1)).movedim(-1, 0) / (len(values) * len(x))
         largest = node.ceiling or max(-float(values.amin()), float(values.amax()))
         if not isfinite(largest):
             raise InputError(f"'{node.name}' overflows float32. Check its weights and BatchNorm.")
