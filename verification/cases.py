@@ -13,6 +13,10 @@ from bishop_hw import numbers
 from bishop_hw.config import Config
 from bishop_sim.system.design import MemorySettings
 from bishop_sw.compiler import Program, compile_graph
+from bishop_sw.compiler.activity import ASSUMED_DENSITY, tune
+from bishop_sw.compiler.limits import check_limits
+from bishop_sw.compiler.lower import lower
+from bishop_sw.compiler.plan import make_plan
 from bishop_sw.graph import golden, nodes
 from bishop_sw.graph.nodes import Graph, Node
 from verification.networks import ATTENDING_BLOCKS, BLOCKS, Builder, Samples
@@ -57,6 +61,13 @@ class Case:
         values = golden.evaluate(graph, samples[:1], keep=True).tensors
         options = {"batch": self.batch, "threshold": self.threshold}
         return compile_graph(graph, config, values, **options), samples  # type: ignore[arg-type]
+
+    def planned_cycles(self, config: Config) -> float:
+        """A rough figure that needs no instructions, of which a long case has millions."""
+        check_limits(graph := self.network()[0], config)
+        network = lower(graph, config, None)
+        tune(network, config, [(ASSUMED_DENSITY, self.threshold)] * len(network.layers))
+        return make_plan(network, config, self.batch).cycles
 
     def memory(self, config: Config) -> MemorySettings:
         base = self.seed * 0x9E37_79B1 % (1 << 31) // config.bus_bytes * config.bus_bytes

@@ -3,6 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 import hypothesis
 from hypothesis import HealthCheck
@@ -18,6 +19,7 @@ from verification.networks import Samples
 
 MOST_CYCLES = 250_000
 """Longer cases add time and little else."""
+_PLAN_ERROR = 4
 REFUSED, TOO_LONG = "refused by the compiler", "skipped as too long"
 
 
@@ -45,6 +47,10 @@ def search(
     """
     left_out = Tally({REFUSED: 0, TOO_LONG: 0})
 
+    def leave_out(reason: str) -> NoReturn:
+        left_out[reason] += 1
+        hypothesis.reject()
+
     @hypothesis.seed(seed)
     @hypothesis.settings(
         max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -52,13 +58,13 @@ def search(
     @hypothesis.given(cases(config))
     def matches_golden_model(case: Case) -> None:
         try:
+            if case.planned_cycles(config) > _PLAN_ERROR * MOST_CYCLES:
+                leave_out(TOO_LONG)
             program, samples = case.compiled(config)
         except InputError:
-            left_out[REFUSED] += 1
-            hypothesis.reject()
+            leave_out(REFUSED)
         if timeline_of(program).cycles > MOST_CYCLES:
-            left_out[TOO_LONG] += 1
-            hypothesis.reject()
+            leave_out(TOO_LONG)
         passed(case, program, run_checked(program, samples, case.memory(config), simulator))
 
     matches_golden_model()

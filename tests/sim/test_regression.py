@@ -47,12 +47,20 @@ def test_cases_that_are_left_out_are_counted(monkeypatch):
         return SimpleNamespace(cycles=regression.MOST_CYCLES + case.steps % 3 - 1), None
 
     monkeypatch.setattr(Case, "compiled", quick)
+    monkeypatch.setattr(Case, "planned_cycles", lambda case, config: 0)
     monkeypatch.setattr(regression, "timeline_of", lambda program: program)
     monkeypatch.setattr(regression, "run_checked", lambda *arguments: [])
     left_out = regression.search(SMALL, 10, seed=0)
     assert outcomes.count(1) == 10
     assert left_out[regression.REFUSED] == outcomes.count(0) > 0
     assert left_out[regression.TOO_LONG] == outcomes.count(2) > 0
+
+
+def test_a_long_case_is_known_without_its_instructions():
+    config, short = random_config(1), Case(blocks=("mlp",), steps=1, shape=(1, 2, 2))
+    cycles = regression.timeline_of(short.compiled(config)[0]).cycles
+    assert 0.5 < short.planned_cycles(config) / cycles < 2
+    assert Case(seed=66, blocks=("synapse",), steps=256).planned_cycles(config) > 10**7
 
 
 def test_a_failing_case_is_shrunk(monkeypatch):
@@ -66,6 +74,7 @@ def test_a_failing_case_is_shrunk(monkeypatch):
         return program, samples
 
     monkeypatch.setattr(Case, "compiled", quick)
+    monkeypatch.setattr(Case, "planned_cycles", lambda case, config: 0)
     monkeypatch.setattr(regression, "run_checked", lambda *arguments: [])
     with pytest.raises(CheckError) as failure:
         regression.search(SMALL, 30, seed=0)
