@@ -20,6 +20,7 @@ from verification.networks import Samples
 MOST_CYCLES = 250_000
 """Longer cases add time and little else."""
 _PLAN_ERROR = 4
+"""A wide margin, so that the rough plan spares only the work of scheduling a hopeless case."""
 REFUSED, TOO_LONG = "refused by the compiler", "skipped as too long"
 
 
