@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import bishop
@@ -140,3 +141,19 @@ def test_energy(library):
     xor.pins["Y"] = replace(xor.pins["Y"], function="A | B")
     with pytest.raises(CheckError, match="the netlist is not the RTL"):
         meter.measure(*case.compiled(LEAST))
+
+
+@needs_sta
+def test_the_energy_command_stores_what_the_report_shows(library, tmp_path, capsys):
+    program, samples = Case(blocks=("mlp",)).compiled(LEAST)
+    program.save(tmp_path / "net.program")
+    np.save(data := tmp_path / "x.npy", samples)
+    stored = tmp_path / "results" / "energy.json"
+    stored.parent.mkdir()
+    files = {**library, "data": data, "output": stored}
+    options = [f"--{name}={path}" for name, path in files.items()]
+    assert main(["energy", str(tmp_path / "net.program"), *options, "--json"]) == 0
+    energy = json.loads(stored.read_text())
+    assert energy["energy_uj"] == json.loads(capsys.readouterr().out)["energy_uj"] > 0
+    most = max(energy["units"], key=lambda unit: energy["units"][unit]["energy_uj"])
+    assert f"The most goes to {most}" in bishop.report(stored.parent).html.read_text()
