@@ -31,6 +31,7 @@ class Kind(StrEnum):
     EXPORT = "the description of an exported program"
     SWEEP = "the JSON of a sweep"
     SWEEP_TABLE = "the table of a sweep"
+    COMPARISON = "the JSON of a comparison"
     PROBE = "the results of a probe"
     MEASUREMENT = "a program's measurement"
     PAGE = "the page of a report"
@@ -47,12 +48,13 @@ _CONTAINER_KIND = re.compile(rb'\\"kind\\": \\"([\w ]+)\\", \\"sha256')
 _BEGINNINGS = {
     Kind.LISTING: rb"; config: ",
     Kind.JUNIT: rb"(<\?xml[^>]*>\s*)?<test(suite|case)",
-    Kind.WAVEFORM: rb"\$(version|date|timescale)\b",
+    Kind.WAVEFORM: rb"\$(version|date|timescale)\b|\0{7}\x01\x49",
     Kind.FPGA_REPORT: rb'\{\s*"format_version": \d+,\s*"luts"',
     Kind.ASIC_REPORT: rb'\{\s*"format_version": \d+,\s*"top"',
     Kind.ENERGY: rb'\{\s*"format_version": \d+,\s*"energy_uj"',
     Kind.EXPORT: rb'\{\s*"format_version": \d+,\s*"identity"',
     Kind.SWEEP: rb'\{\s*"kind": "sweep"',
+    Kind.COMPARISON: rb'\{\s*"kind": "comparison"',
     Kind.SWEEP_TABLE: rb"\W*format_version\W+index\W",  # also as a spreadsheet saves it again
     Kind.PROBE: rb'\{\s*"accuracy": [^,]*,\s*"ersi":',
     Kind.MEASUREMENT: rb'\{\s*"data":.*"program":\s*\{\s*"board"',

@@ -11,6 +11,7 @@ from bishop_fpga.arbiter import WordInterface, WordPort
 from bishop_fpga.link.protocol import HEADER, HEADER_BYTES, WORD_BYTES, WRITES, Operation
 from bishop_fpga.link.uart import Receiver, Transmitter
 from bishop_hw.bus import RegisterBus, RegisterInterface
+from bishop_hw.gateware.lib.logic import state_machine
 
 RESTART_CYCLES = 1024
 """Long enough for the SDRAM controller to end the job that it has begun."""
@@ -111,7 +112,7 @@ class Endpoint(wiring.Component):
                 m.d.sync += [position.eq(0), checksum.start.eq(1), checksum.valid.eq(0)]
                 m.next = "header"
 
-        with m.FSM():
+        with state_machine(m):
             with m.State("idle"):
                 yield_to_new_frame()
             with m.State("header"):

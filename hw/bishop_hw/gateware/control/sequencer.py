@@ -10,7 +10,7 @@ from bishop_hw import isa
 from bishop_hw.bus import BURST
 from bishop_hw.config import Config
 from bishop_hw.encoding import shape, view
-from bishop_hw.gateware.lib.logic import registered, tree_depth
+from bishop_hw.gateware.lib.logic import registered, state_machine, tree_depth
 from bishop_hw.gateware.lib.streams import fired
 from bishop_hw.gateware.memory.transfer import offset_bits
 from bishop_hw.isa import Engine, Opcode
@@ -89,7 +89,7 @@ class Sequencer(wiring.Component):
         opcodes = [each for each in isa.OPCODES[engine] if each not in omitted]
 
         busy, issue = Signal(), Signal()
-        with m.FSM() as fsm:
+        with state_machine(m) as fsm:
             with m.State("BEGIN"):
                 m.d.sync += position.eq(self.entry[aligned:])
                 m.next = "ASK"

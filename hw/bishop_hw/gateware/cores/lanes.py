@@ -149,5 +149,7 @@ def read_weights(
         ram = make_ram(weight_row(config), bank_depth(config, len(addresses)))
         m.submodules[f"weights_{lane}"] = ram
         write_ram(m, ram, enable=enable[lane], address=row, data=word)
-        rows.append(read_ram(m, ram, address, f"row_{lane}", enable=wanted[lane] if wanted else 1))
+        rows.append(
+            read_ram(m, ram, address, f"weight_row_{lane}", enable=wanted[lane] if wanted else 1)
+        )
     return rows

@@ -1,6 +1,8 @@
 """Small pieces of pipelined logic."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from amaranth import C, Cat, Module, Mux, Signal, Value
@@ -8,9 +10,29 @@ from amaranth import C, Cat, Module, Mux, Signal, Value
 from bishop_hw.latencies import tree_depth
 
 
+def named_signal(shape: Any, name: str, **options: Any) -> Any:
+    """A signal whose source line is that of the unit which asked `lib` for it."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        if frame.f_code.co_name == "elaborate":
+            break
+        frame, depth = frame.f_back, depth + 1
+    return Signal(shape, name=name, src_loc_at=depth, **options)
+
+
+@contextmanager
+def state_machine(m: Module) -> Iterator[Any]:
+    """`m.FSM()`, with a wire `in_STATE` for each state, from which the Verilog names them."""
+    fsm: Any
+    with m.FSM() as fsm:
+        yield fsm
+        for state in fsm.encoding:
+            fsm.ongoing(state).name = f"in_{state.upper().replace(' ', '_')}"
+
+
 def registered(m: Module, value: Any, name: str, *, enable: Any = 1) -> Any:
     """`value` one cycle later, with its shape, and without a reset."""
-    result = Signal(value.shape(), name=name, reset_less=True)
+    result = named_signal(value.shape(), name, reset_less=True)
     with m.If(enable):
         m.d.sync += result.eq(value)
     return result
@@ -35,7 +57,7 @@ def strobes(m: Module, strobe: Any, cycles: int, name: str, *, init: int = 0) ->
     """
     stages = [strobe]
     for stage in range(cycles):
-        stages.append(Signal(name=f"{name}_{stage}", init=init))
+        stages.append(named_signal(1, f"{name}_{stage}", init=init))
         m.d.sync += stages[-1].eq(stages[-2])
     return stages
 
@@ -47,14 +69,14 @@ def delayed_strobe(m: Module, strobe: Any, cycles: int, name: str) -> Any:
 
 def stretched(m: Module, strobe: Any, cycles: int, name: str) -> Any:
     """High for `cycles` after each `strobe`. An FPGA's shift register has but one enable."""
-    left = Signal(cycles, name=name, reset_less=True)
+    left = named_signal(cycles, name, reset_less=True)
     m.d.sync += left.eq(Mux(strobe, (1 << cycles) - 1, left >> 1))
     return left[0]
 
 
 def wire(m: Module, value: Any, name: str) -> Any:
     """Name an expression, so that it is built once however often it is used."""
-    result = Signal(value.shape(), name=name)
+    result = named_signal(value.shape(), name)
     m.d.comb += result.eq(value)
     return result
 

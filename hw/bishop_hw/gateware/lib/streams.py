@@ -8,7 +8,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.config import Config
-from bishop_hw.gateware.lib.logic import registered
+from bishop_hw.gateware.lib.logic import named_signal, registered
 from bishop_hw.gateware.lib.ram import make_ram
 
 
@@ -56,7 +56,7 @@ def skid_buffer(m: Module, sink: Any, name: str) -> Any:
     """A stream that feeds `sink` at once, and can hold an item so that `ready` is a register."""
     source: Any = stream.Signature(sink.p.shape()).create(path=(name,))
     spare = registered(m, source.p, f"{name}_spare", enable=fired(source))
-    full = Signal(name=f"{name}_full")
+    full = named_signal(1, f"{name}_full")
     m.d.sync += full.eq(sink.valid & ~sink.ready)
     m.d.comb += [
         source.ready.eq(~full),
@@ -68,8 +68,8 @@ def skid_buffer(m: Module, sink: Any, name: str) -> Any:
 
 def credit(m: Module, limit: int, *, spend: Any, refund: Any, name: str) -> Signal:
     """Keep count of `limit` credits. Returns a register that says whether one is left."""
-    left = Signal(range(limit + 1), init=limit, name=f"{name}_left")
-    available = Signal(init=1, name=f"{name}_available")
+    left = named_signal(range(limit + 1), f"{name}_left", init=limit)
+    available = named_signal(1, f"{name}_available", init=1)
     with m.If(spend & ~refund):
         m.d.sync += [left.eq(left - 1), available.eq(left != 1)]
     with m.If(refund & ~spend):
@@ -79,8 +79,8 @@ def credit(m: Module, limit: int, *, spend: Any, refund: Any, name: str) -> Sign
 
 def pending(m: Module, limit: int, *, add: Any, remove: Any, name: str) -> Signal:
     """Keep count of up to `limit` items. Returns a register that says whether there is one."""
-    number = Signal(range(limit + 1), name=f"{name}_number")
-    present = Signal(name=f"{name}_present")
+    number = named_signal(range(limit + 1), f"{name}_number")
+    present = named_signal(1, f"{name}_present")
     with m.If(add & ~remove):
         m.d.sync += [number.eq(number + 1), present.eq(1)]
     with m.If(remove & ~add):

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw import numbers
 from bishop_hw.config import Config
-from bishop_hw.gateware.lib.logic import masked, registered, wire
+from bishop_hw.gateware.lib.logic import masked, registered, state_machine, wire
 from bishop_hw.gateware.lib.loops import LoopNest
 from bishop_hw.gateware.lib.ram import make_ram, write_ram
 
@@ -72,7 +72,7 @@ class Ranker(wiring.Component):
 
         bit, above = Signal.like(cut), Signal.like(self.keep)
         m.d.sync += above.eq(masked(~again, above + (self.o.valid & self.o.p)))
-        with m.FSM():
+        with state_machine(m):
             with m.State("IDLE"):
                 with m.If(self.fill):
                     m.d.sync += [each.eq(1 << len(cut) - 1) for each in (bit, cut)]
