@@ -25,21 +25,25 @@ BASE = 0x8001_0000 - EXECUTABLE.input_offset - PROGRAM.config.bus_bytes
 class Memory:
     """The target of the AXI slave, which turns an exception into SLVERR."""
 
-    def __init__(self):
+    def __init__(self, beat_bytes):
+        self.beat_bytes = beat_bytes
         rest = EXECUTABLE.memory_bytes - len(EXECUTABLE.image)
         self.bytes = bytearray(EXECUTABLE.image + random.randbytes(rest))
         self.broken = {"read": None, "write": None}
         self.strays = 0
 
     def offset(self, kind, address, length):
-        self.strays += not 0 <= address - BASE <= len(self.bytes) - length
-        if address - BASE == self.broken[kind]:
+        """A read takes whole beats, and so may begin or end a little outside."""
+        spare = self.beat_bytes - 1 if kind == "read" else 0
+        self.strays += not -spare <= address - BASE <= len(self.bytes) - length + spare
+        if self.broken[kind] in range(address - BASE, address - BASE + length):
             raise OSError(kind)
         return address - BASE
 
     async def read(self, address, length):
         start = self.offset("read", address, length)
-        return bytes(self.bytes[start : start + length])
+        inside = self.bytes[max(start, 0) : start + length]
+        return (bytes(max(-start, 0)) + inside).ljust(length, b"\0")
 
     async def write(self, address, data):
         start = self.offset("write", address, len(data))
@@ -50,7 +54,7 @@ class Host:
     """The slave model itself fails a test on a burst across 4 KB, or on a misplaced WLAST."""
 
     def __init__(self, dut, stalls):
-        self.dut, self.memory, self.splits = dut, Memory(), {"ar": 0, "aw": 0}
+        self.dut, self.memory, self.splits = dut, Memory(len(dut.m_axi_wstrb)), {"ar": 0, "aw": 0}
         clocking = {"clock": dut.aclk, "reset": dut.aresetn, "reset_active_level": False}
         self.lite = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), **clocking)
         self.slave = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), target=self.memory, **clocking)

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,15 +31,37 @@ HERE = Path(__file__).parent
 needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
 
 
-def test_between_the_axi_models(tmp_path, monkeypatch):
-    program, samples = Case(seed=2, shape=(1, 2, 2), steps=2).compiled(LEAST)
+WIDE = replace(
+    LEAST,
+    steps=4,
+    channels=32,
+    pass_features=64,
+    max_head_width=32,
+    neuron_channels=2,
+    bus_bits=128,
+)
+
+
+@pytest.mark.parametrize(
+    ("config", "bits"),
+    [
+        pytest.param(LEAST, None, id="32"),
+        pytest.param(LEAST, 256, id="32-as-256"),
+        pytest.param(WIDE, 32, id="128-as-32"),
+        pytest.param(LEAST, 64, id="32-as-64", marks=pytest.mark.long),
+        pytest.param(WIDE, 64, id="128-as-64", marks=pytest.mark.long),
+        pytest.param(WIDE, 256, id="128-as-256", marks=pytest.mark.long),
+    ],
+)
+def test_between_the_axi_models(tmp_path, monkeypatch, config, bits):
+    program, samples = Case(seed=2, shape=(1, 2, 2), steps=2).compiled(config)
     assert program.instructions(isa.Engine.STORE)
     program.save(tmp_path / "program")
     np.save(tmp_path / "samples.npy", samples)
     monkeypatch.syspath_prepend(HERE)
     files = {"program": str(tmp_path / "program"), "samples": str(tmp_path / "samples.npy")}
     noise = ["+verilator+rand+reset+2", "+verilator+seed+3"]
-    sources = cached_sources(LEAST, IP_CORE)
+    sources = cached_sources(config, IP_CORE, bits)
     result = run_bench(sources, TOP, "axi_bench", parameters=files, plusargs=noise)
     assert (result.tests, result.failures) == (8, ())
 
@@ -57,7 +80,7 @@ def test_the_c_driver_runs_the_verilated_core(case, tmp_path):
     for name, contents in export_files(program, samples, TOP).items():
         (tmp_path / name).write_bytes(contents)
     (tmp_path / "bishop.h").write_text(c_header())
-    strict = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
+    strict = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror", "-O2"]
     command = ["cc", *strict, "-shared", "-fPIC", "-I.", "-o", "host.so", HERE / "host.c"]
     subprocess.run(command, cwd=tmp_path, check=True)
     chip = {"chip.cpp": (HERE / "system_on_chip.cpp").read_text()}
@@ -102,7 +125,7 @@ def test_an_export_runs_as_its_readme_says_and_can_fail(tmp_path):
 
 
 def test_an_export_replaces_only_an_export(tmp_path, monkeypatch):
-    monkeypatch.setattr("bishop_hw.verilog.unit_files", lambda *_: {})
+    monkeypatch.setattr("bishop_hw.verilog.unit_files", lambda *_, **__: {})
     program, _ = Case(blocks=("mlp",)).compiled(LEAST)
     for name in "bench.v", "README.md":
         (tmp_path / name).write_text("mine")
@@ -138,12 +161,45 @@ def test_two_configs_share_a_design_and_pass_lint():
     assert lint({**sources, "both.v": f"{both} endmodule\n"}, "both") == []
 
 
+@pytest.mark.parametrize(("top", "bits"), [("axi", 48), ("axi", 512), ("axi", 0), ("dense", 64)])
+def test_a_width_that_cannot_be_is_refused(tmp_path, top, bits):
+    with pytest.raises(InputError, match=r"Give 32, 64, 128 or 256|Only the IP core"):
+        bishop.generate(tmp_path, config=LEAST, top=top, axi_bits=bits)
+
+
+def fusesoc(folder, target):
+    command = [sys.executable, "-m", "fusesoc.main", "--cores-root", ".", "run", "--target", target]
+    run = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    result = subprocess.run([*command, "bishop:rtl:bishop_axi"], cwd=folder, **run)
+    return result.returncode, result.stdout
+
+
+@needs_icarus
+def test_fusesoc_simulates_the_core_and_an_export(tmp_path):
+    bishop.generate(tmp_path / "core", config=LEAST, top="axi", axi_bits=64)
+    bishop.export(Case(shape=(1, 2, 2), steps=2).compiled(LEAST)[0], tmp_path / "export", limit=1)
+    for folder in "core", "export":
+        status, said = fusesoc(tmp_path / folder, "sim")
+        assert status == 0 and "PASS" in said, said
+    bench = tmp_path / "core/bishop_axi_bench.sv"
+    bench.write_text(bench.read_text().replace(f"{LEAST.fingerprint:08x}", "0"))
+    status, said = fusesoc(tmp_path / "core", "sim")
+    assert status and "FAIL" in said
+
+
+@pytest.mark.skipif(not shutil.which("yosys"), reason="needs a native Yosys")
+def test_fusesoc_synthesises_the_core(tmp_path):
+    bishop.generate(tmp_path, config=LEAST, top="axi")
+    status, said = fusesoc(tmp_path, "synth")
+    assert status == 0, said
+    (netlist,) = tmp_path.glob("build/*/*/*.json")
+    assert '"type": "DP16KD"' in netlist.read_text()
+
+
 def test_the_core_comes_with_its_files(tmp_path):
     files = bishop.generate(tmp_path, config=LEAST, top="axi", name="bishop_eye")
     texts = {file.name: file.read_text() for file in files}
     assert "UNTRIED" in texts["bishop_eye_vivado.tcl"]
-    for listed in re.findall(r"files: \[(.*)\]", texts["bishop_eye.core"]):
-        assert listed in texts
     for register in REGISTERS:
         assert re.search(rf"BISHOP_{register.name} +0x{4 * register:02X}u", texts["bishop.h"])
         assert f"0x{4 * register:02X} | `{register.name}`" in texts["bishop_eye_registers.md"]

@@ -5,6 +5,7 @@ from amaranth.lib.wiring import In, Out
 
 from bishop_hw.bus import RegisterBus
 
+WIDTHS = (32, 64, 128, 256, 512, 1024)
 BOUNDARY_BITS = 12
 """No burst may cross a multiple of 4 KB."""
 OKAY, SLVERR = 0b00, 0b10

@@ -1,6 +1,7 @@
 """The files that go with the core's Verilog, made from the one register map."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
 from bishop_hw.config import Config
@@ -19,18 +20,35 @@ STATUS_BITS = (*Status, *CoreStatus)
 HEADER = "bishop.h"
 
 
-def collateral(config: Config, name: str) -> dict[str, str]:
-    """By file name, for a core whose top module is `name`."""
+def collateral(
+    config: Config, name: str, axi_bits: int | None = None, vectors: Sequence[str] = ()
+) -> dict[str, str]:
+    """By file name, for a core whose top module is `name`.
+
+    With `vectors`, FuseSoC simulates an export's bench.v on those files, and not the first check.
+    """
+    # Not `.v`, so that a script which synthesises the folder's `*.v` does not take it.
+    bench = "bench.v" if vectors else f"{name}_bench.sv"
+    data = "".join(f"\n      - {file}: {{file_type: user, copyto: {file}}}" for file in vectors)
+    values = {each.name: 4 * each for each in REGISTERS} | {
+        "NAME": name,
+        "AXI_BITS": axi_bits or config.bus_bits,
+        "BENCH": bench + data,
+        "FINGERPRINT": f"{config.fingerprint:08x}",
+        "FINGERPRINT_REGISTER": 4 * Register.FINGERPRINT,
+        "IDENTITY_VALUE": f"{IDENTITY:08x}",
+        "FAILED": Status.DONE.value | CoreStatus.BUS_ERROR.value,
+    }
 
     def filled(template: str) -> str:
-        text = _template(template).replace("@NAME@", name)
-        return text.replace("@FINGERPRINT@", f"{config.fingerprint:08x}")
+        return re.sub(r"@([A-Z_]+)@", lambda key: str(values[key[1]]), _template(template))
 
     return {
         HEADER: c_header(),
         f"{name}_registers.md": "".join(f"{line}\n" for line in _register_page(config, name)),
         f"{name}.core": filled("fusesoc.core"),
         f"{name}_vivado.tcl": filled("vivado.tcl"),
+        **({} if vectors else {bench: filled("smoke.v")}),
     }
 
 
@@ -48,6 +66,11 @@ def c_header() -> str:
         "#endif\n",
     ]
     return "\n".join(lines)
+
+
+def driver_results() -> list[str]:
+    """The names of `bishop_result`, by value."""
+    return re.findall(r"^  (BISHOP_[A-Z_]+)(?=,|\n)", _template("driver.h"), re.M)
 
 
 def register_tables() -> Iterator[str]:

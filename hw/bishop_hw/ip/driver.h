@@ -29,8 +29,27 @@ typedef enum {
 #define BISHOP_WRITE(core, offset, value) (*(volatile uint32_t *)((core) + (offset)) = (value))
 #endif
 
+/* BISHOP_BEFORE_RUN() must make all that the processor has written visible to the core, and
+ * BISHOP_AFTER_RUN() the reverse. Define them before including this file if a cache lies between:
+ * the first to write it back, the second to invalidate it. These only keep the accesses in order. */
+#ifdef __GNUC__
+static inline void bishop_barrier(void) { __sync_synchronize(); }
+#else
+static inline void bishop_unseen(void) {}
+static inline void bishop_barrier(void) {
+  void (*volatile unseen)(void) = bishop_unseen; /* a call that may touch any memory */
+  unseen();
+}
+#endif
+#ifndef BISHOP_BEFORE_RUN
+#define BISHOP_BEFORE_RUN() bishop_barrier()
+#endif
+#ifndef BISHOP_AFTER_RUN
+#define BISHOP_AFTER_RUN() bishop_barrier()
+#endif
+
 /* Starts a run on the core whose registers are at `core`. `memory` is the program's address on the
- * core's bus. The image and the input must be there, and flushed from any cache. */
+ * core's bus. The image and the input must be there. */
 static inline bishop_result bishop_start(uintptr_t core, const bishop_program *program,
                                          uint32_t memory) {
   if (BISHOP_READ(core, BISHOP_IDENTITY) != BISHOP_IDENTITY_VALUE) return BISHOP_ERROR_NO_CORE;
@@ -45,6 +64,7 @@ static inline bishop_result bishop_start(uintptr_t core, const bishop_program *p
   BISHOP_WRITE(core, BISHOP_COMPUTE_ENTRY, program->entries[1]);
   BISHOP_WRITE(core, BISHOP_STORE_ENTRY, program->entries[2]);
   BISHOP_WRITE(core, BISHOP_INTERRUPT, 1);
+  BISHOP_BEFORE_RUN();
   BISHOP_WRITE(core, BISHOP_START, 1);
   return BISHOP_OK;
 }
@@ -53,6 +73,7 @@ static inline bishop_result bishop_start(uintptr_t core, const bishop_program *p
 static inline bishop_result bishop_poll(uintptr_t core) {
   const uint32_t status = BISHOP_READ(core, BISHOP_STATUS);
   if (status & BISHOP_STATUS_BUSY) return BISHOP_RUNNING;
+  BISHOP_AFTER_RUN();
   BISHOP_WRITE(core, BISHOP_INTERRUPT, 1);
   if (status & BISHOP_STATUS_BUS_ERROR) return BISHOP_ERROR_BUS;
   if (status & BISHOP_STATUS_ILLEGAL_INSTRUCTION) return BISHOP_ERROR_INSTRUCTION;

@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_hw.bus import RegisterBus, RegisterInterface
+from bishop_hw.gateware.lib.logic import state_machine
 from bishop_hw.ip import axi
 from bishop_hw.registers import Register
 
@@ -29,7 +30,7 @@ class AxiLiteSlave(wiring.Component):
         bus, registers = self.axi, self.registers
         reads_first = Signal()
         m.d.comb += [registers.address.eq(Register.STATUS), registers.write_data.eq(bus.wdata)]
-        with m.FSM():
+        with state_machine(m):
             with m.State("IDLE"):
                 with m.If(bus.awvalid & bus.wvalid & ~(bus.arvalid & reads_first)):
                     m.next = "WRITE"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bishop_hw.ip.collateral import REGISTERS
+from bishop_hw.ip.collateral import REGISTERS, c_header
 from bishop_hw.registers import Status
 from bishop_sw.compiler import Program
 from bishop_sw.compiler.tensors import pieces
@@ -30,8 +30,7 @@ def export_files(program: Program, samples: NDArray[np.uint8], top: str) -> dict
     inputs = b"".join(map(program.pack, runs))
     evaluation = golden.evaluate(program.graph, samples)
     answers = evaluation.logits.astype("<i2").tobytes()
-    values = _values(layout) | {"top": top, "samples": len(samples)}
-    values["image_crc"] = zlib.crc32(program.executable.image)
+    values = _values(program, layout) | {"top": top, "samples": len(samples)}
     texts = {
         "program.json": json.dumps(layout, indent=2) + "\n",
         "image.hex": _hex_lines(program.executable.image, word_bytes),
@@ -56,7 +55,17 @@ def export_files(program: Program, samples: NDArray[np.uint8], top: str) -> dict
     return {name: text.encode() for name, text in texts.items()} | binaries
 
 
-def _values(layout: Mapping[str, Any]) -> dict[str, object]:
+def firmware_files(program: Program, samples: NDArray[np.uint8]) -> dict[str, bytes]:
+    """What the C driver needs to run `samples`. No answer is among them."""
+    return {
+        "bishop.h": c_header().encode(),
+        "program.h": _filled("program.h", _values(program, describe(program))).encode(),
+        "image.bin": program.executable.image,
+        "samples.bin": samples.tobytes(),
+    }
+
+
+def _values(program: Program, layout: Mapping[str, Any]) -> dict[str, object]:
     """What the templates name. All are numbers, so no text of the user's reaches C or Verilog."""
     flat = {key: value for key, value in layout.items() if isinstance(value, int)}
     for part in ("config", "sample", "input", "output"):
@@ -77,6 +86,7 @@ def _values(layout: Mapping[str, Any]) -> dict[str, object]:
         **flat,
         **dict(zip(("load_entry", "compute_entry", "store_entry"), layout["entries"], strict=True)),
         **{each.name: 4 * each for each in REGISTERS},
+        "image_crc": zlib.crc32(program.executable.image),
         "DONE": Status.DONE.value,
         "input_blocks": _braces(blocks),
     }

@@ -3,6 +3,7 @@
 #define BISHOP_PAFS_H
 
 #include <math.h>
+#include <string.h>
 
 #include "program.h"
 

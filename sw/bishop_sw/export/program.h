@@ -5,7 +5,10 @@
 #ifndef BISHOP_PROGRAM_H
 #define BISHOP_PROGRAM_H %%{image_crc}u
 
-#include <string.h>
+#include <stddef.h>
+#if __STDC_HOSTED__
+#include <string.h> /* for the caller, who has an image to copy */
+#endif
 
 #include "bishop.h"
 
@@ -46,6 +49,7 @@ typedef struct {
 
 static const program_block PROGRAM_BLOCKS[] = %%input_blocks;
 
+/* Adds one value to cells that were cleared. `program_put_sample` is far quicker for a whole one. */
 static inline void program_put_value(uint8_t *cells, const program_block *block, uint32_t step,
                                      uint32_t channel, uint32_t y, uint32_t x, uint8_t value) {
   const uint32_t cell_channels = %%config_channels, cell_steps = %%config_steps;
@@ -63,30 +67,103 @@ static inline void program_put_value(uint8_t *cells, const program_block *block,
   }
 }
 
-/* Packs `sample` as number `index` of the batch, in the program's `memory`. */
+#ifdef __GNUC__
+typedef uint32_t __attribute__((may_alias)) program_word;
+#else
+typedef uint32_t program_word;
+#endif
+
+enum { PROGRAM_CELL_WORDS = %%config_channels * %%config_steps / 32 };
+
+static inline uint32_t program_little_endian(uint32_t word) {
+  const union { uint32_t word; uint8_t first; } one = {1};
+  if (one.first) return word;
+  return word << 24 | (word & 0xFF00) << 8 | (word >> 8 & 0xFF00) | word >> 24;
+}
+
+/* Neighbouring bits of one map of a sample, and their place in a word: (value >> bit & mask) << to */
+typedef struct {
+  uint32_t step, channel, bit, mask, to;
+} program_field;
+
+/* The field that begins at bit `to` of the cells of `map`. Its mask is 0 if that bit is unused. */
+static inline program_field program_field_at(const program_block *block, uint32_t map, uint32_t to) {
+  const uint32_t cell_channels = %%config_channels, cell_steps = %%config_steps;
+  const uint32_t group = map / block->chunks / block->planes, chunk = map % block->chunks;
+  const uint32_t rank = block->planes - 1 - map / block->chunks % block->planes;
+  const uint32_t feature = group * cell_channels + to / cell_steps;
+  program_field field = {chunk * cell_steps + to % cell_steps, feature, rank, 1, to % 32};
+  if (!block->steps) {
+    field.bit = rank * cell_steps;
+    field.mask = field.step ? 0 : (1u << cell_steps) - 1;
+  } else if (field.step >= block->steps) {
+    field.mask = 0;
+  } else if (block->bits_as_channels) {
+    field.channel = feature % PROGRAM_CHANNELS;
+    field.bit = feature / PROGRAM_CHANNELS;
+  }
+  if (field.channel >= PROGRAM_CHANNELS || field.bit >= 8) field.mask = 0;
+  return field;
+}
+
+/* Puts `count` values in one word each of as many cells. Without `values`, each is `fill`. */
+static inline program_word *program_put_run(program_word *word, program_field field, int first,
+                                            const uint8_t *values, uint32_t fill, uint32_t count) {
+  program_word *const end = word + count * PROGRAM_CELL_WORDS;
+#define PROGRAM_BITS(value) \
+  program_little_endian(((uint32_t)(value) >> field.bit & field.mask) << field.to)
+  if (first && values)
+    for (; word != end; word += PROGRAM_CELL_WORDS) *word = PROGRAM_BITS(*values++);
+  else if (first)
+    for (; word != end; word += PROGRAM_CELL_WORDS) *word = PROGRAM_BITS(fill);
+  else
+    for (; word != end; word += PROGRAM_CELL_WORDS) {
+      const uint32_t bits = PROGRAM_BITS(values ? *values++ : fill);
+      if (bits) *word |= bits;
+    }
+#undef PROGRAM_BITS
+  return end;
+}
+
+/* Puts a field in one word of every cell of a map. The `first` of a word clears its other bits. */
+static inline void program_put_field(program_word *word, const program_block *block,
+                                     program_field field, int first, const uint8_t *sample) {
+  const uint32_t sides = block->border_columns, fill = block->border_values[field.channel];
+  const uint32_t above = block->border_rows * (PROGRAM_WIDTH + 2 * sides) + sides;
+  const uint32_t map = field.step % PROGRAM_STEPS * PROGRAM_CHANNELS + field.channel;
+  const uint8_t *row = sample + map * PROGRAM_HEIGHT * PROGRAM_WIDTH;
+  for (uint32_t y = 0; y < PROGRAM_HEIGHT; y++, row += PROGRAM_WIDTH) {
+    word = program_put_run(word, field, first, NULL, fill, y ? 2 * sides : above);
+    word = program_put_run(word, field, first, row, 0, PROGRAM_WIDTH);
+  }
+  program_put_run(word, field, first, NULL, fill, above);
+}
+
+/* Packs `sample` as number `index` of the batch, in the program's `memory`, which is aligned. */
 static inline void program_put_sample(uint8_t *memory, uint32_t index, const uint8_t *sample) {
+  const program_field unused = {0, 0, 0, 0, 0};
   for (size_t n = 0; n < sizeof PROGRAM_BLOCKS / sizeof *PROGRAM_BLOCKS; n++) {
     const program_block *block = &PROGRAM_BLOCKS[n];
-    uint8_t *cells = memory + block->offset + index * block->sample_bytes;
-    memset(cells, 0, block->sample_bytes);
-    for (uint32_t step = 0; step == 0 || step < block->steps; step++)
-      for (uint32_t channel = 0; channel < PROGRAM_CHANNELS; channel++)
-        for (uint32_t y = 0; y < PROGRAM_HEIGHT + 2 * block->border_rows; y++)
-          for (uint32_t x = 0; x < PROGRAM_WIDTH + 2 * block->border_columns; x++) {
-            /* In the border above or to the left, these wrap to large numbers. */
-            const uint32_t row = y - block->border_rows, column = x - block->border_columns;
-            const uint32_t map = step % PROGRAM_STEPS * PROGRAM_CHANNELS + channel;
-            const uint8_t value = row < PROGRAM_HEIGHT && column < PROGRAM_WIDTH
-                                      ? sample[(map * PROGRAM_HEIGHT + row) * PROGRAM_WIDTH + column]
-                                      : block->border_values[channel];
-            program_put_value(cells, block, step, channel, y, x, value);
-          }
+    const uint32_t maps = block->groups * block->planes * block->chunks;
+    const uint32_t map_words = block->sample_bytes / 4 / maps;
+    program_word *words = (program_word *)(void *)(memory + block->offset + index * block->sample_bytes);
+    for (uint32_t map = 0; map < maps; map++, words += map_words)
+      for (uint32_t word = 0; word < PROGRAM_CELL_WORDS; word++) {
+        int first = 1;
+        for (uint32_t to = 32 * word; to < 32 * word + 32; to += block->steps ? 1 : %%config_steps) {
+          const program_field field = program_field_at(block, map, to);
+          if (field.mask) program_put_field(words + word, block, field, first, sample);
+          first &= !field.mask;
+        }
+        if (first) program_put_field(words + word, block, unused, 1, sample);
+      }
   }
 }
 
 /* The logit of class `label`, for number `index` of the batch. */
 static inline int16_t program_logit(const uint8_t *memory, uint32_t index, uint32_t label) {
-  const uint8_t *bytes = memory + %%output_offset + index * %%output_sample_bytes + label * %%output_class_bytes;
+  const volatile uint8_t *bytes =
+      memory + %%output_offset + index * %%output_sample_bytes + label * %%output_class_bytes;
   return (int16_t)(bytes[0] | bytes[1] << 8);
 }
 
