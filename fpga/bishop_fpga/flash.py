@@ -26,6 +26,15 @@ class Destination(NamedTuple):
     def of(board: Board) -> "Destination":
         return Destination(board.name, board.device.family, board.programmer)
 
+    def on_cable(self, cable: str) -> "Destination":
+        """Given both, openFPGALoader takes the cable in place of the board's own."""
+        words = self.programmer
+        named = {
+            at + n for at, word in enumerate(words) if word in ("-c", "--cable") for n in (0, 1)
+        }
+        kept = (word for at, word in enumerate(words) if at not in named)
+        return self._replace(programmer=(*kept, "--cable", cable))
+
 
 def find_bitstream(place: Path, board: Board | None) -> tuple[Path, Destination]:
     """`place` is a bitstream, or the folder that `synth` wrote. Its report names the board."""
@@ -38,7 +47,7 @@ def find_bitstream(place: Path, board: Board | None) -> tuple[Path, Destination]
         raise InputError(
             f"{place} was built for {reported.name}, not {chosen.name}. Build it again."
         )
-    suffix = _SUFFIXES[chosen.family]
+    suffix = _SUFFIXES.get(chosen.family, ".bit")
     bitstream = place / f"bishop{suffix}" if place.is_dir() else place
     if not (bitstream.is_file() and bitstream.suffix == suffix):
         raise InputError(

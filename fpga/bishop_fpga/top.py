@@ -8,7 +8,7 @@ from amaranth.lib.cdc import ResetSynchronizer
 
 from bishop_fpga.boards import Board
 from bishop_fpga.boards.platforms import reset_button
-from bishop_fpga.pll import Ecp5Pll, GowinPll
+from bishop_fpga.pll import make_pll
 from bishop_fpga.system import System
 
 
@@ -31,16 +31,13 @@ class Top(Elaboratable):
             io.Direction.Input, platform.request(platform.default_clk, dir="-")
         )
 
-        plls: dict[str, Any] = {
-            "sync": GowinPll(reference_mhz, board.clock_mhz, board.device.name)
-            if board.device.family == "gowin"
-            else Ecp5Pll(reference_mhz, board.clock_mhz)
-        }
+        plls = {"sync": make_pll(board.device, reference_mhz, board.clock_mhz)}
         sdram = None
         if board.sdram:
-            plls["sdram"] = Ecp5Pll(reference_mhz, board.sdram.clock_mhz, board.sdram.phase_degrees)
+            clocking = board.sdram.clock_mhz, board.sdram.phase_degrees
+            plls["sdram"] = make_pll(board.device, reference_mhz, *clocking)
             sdram = platform.request("sdram", dir="-")
-            _forward_clock(m, plls["sdram"].shifted, sdram.clk)
+            _forward_clock(m, board.device.family, plls["sdram"].shifted, sdram.clk)
 
         reset = _reset_button(m, platform)
         for pll in plls.values():
@@ -52,10 +49,7 @@ class Top(Elaboratable):
             m.d.comb += [pll.reference.eq(oscillator.i), ClockSignal(name).eq(pll.clock)]
 
         if ("esp32", 0) in platform.resources:
-            # With this pin low, a ULX3S's ESP32 may take over and reload the FPGA.
-            pin = platform.request("esp32", dir="-").gpio0
-            m.submodules.esp32 = esp32 = io.Buffer(io.Direction.Output, pin)
-            m.d.comb += esp32.o.eq(1)
+            _leave_esp32_alone(m, platform.request("esp32", dir="-"))
 
         uart = platform.request("uart", dir="-")
         m.submodules.system = System(board, uart, sdram, self.accelerator)
@@ -70,10 +64,27 @@ def _reset_button(m: Module, platform: Any) -> Any:
     return button.i
 
 
-def _forward_clock(m: Module, clock: Signal, pin: io.PortLike) -> None:
+def _leave_esp32_alone(m: Module, esp32: Any) -> None:
+    """With its gpio0 low, a ULX3S's ESP32 may take over and reload the FPGA.
+
+    gpio0 is on L2 up to v3.0, and from v3.1.6 on F1, which the platform calls `en`. The other pin
+    may be one that the ESP32 drives. So neither is driven, and the pads pull both up.
+    """
+    for name in "gpio0", "en":
+        if (pin := getattr(esp32, name, None)) is not None:
+            m.submodules[f"esp32_{name}"] = pad = io.Buffer(io.Direction.Output, pin)
+            m.d.comb += pad.oe.eq(0)
+
+
+def _forward_clock(m: Module, family: str, clock: Signal, pin: Any) -> None:
     """Send the clock through an output register, so that it is delayed as the data pins are."""
-    m.submodules.chip_clock_pin = buffer = io.Buffer(io.Direction.Output, pin)
     # `io.DDRBuffer` would add registers on this clock, and so a third clock to every report.
-    m.submodules.chip_clock = Instance(
-        "ODDRX1F", i_SCLK=clock, i_RST=0, i_D0=1, i_D1=0, o_Q=buffer.o
-    )
+    forwarded = Signal()
+    if family == "gowin":
+        register = Instance("ODDR", i_CLK=clock, i_D0=1, i_D1=0, i_TX=0, o_Q0=forwarded)
+        m.submodules.chip_clock_pin = Instance("OBUF", i_I=forwarded, o_O=pin.io)
+    else:
+        register = Instance("ODDRX1F", i_SCLK=clock, i_RST=0, i_D0=1, i_D1=0, o_Q=forwarded)
+        m.submodules.chip_clock_pin = pad = io.Buffer(io.Direction.Output, pin)
+        m.d.comb += pad.o.eq(forwarded)
+    m.submodules.chip_clock = register

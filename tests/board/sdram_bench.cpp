@@ -61,8 +61,7 @@ int main(int argc, char** argv) try {
   for (uint32_t write, address, words; std::cin >> write >> address >> words;) {
     Burst burst{address, words};
     for (uint32_t at = address; at < address + words; at++) {
-      const uint32_t first = clocks.sdram[2 * at] | uint32_t{clocks.sdram[2 * at + 1]} << 16;
-      Cell& cell = cells.try_emplace(at, Cell{first}).first->second;
+      Cell& cell = cells.try_emplace(at, Cell{clocks.sdram.word(at)}).first->second;
       burst.reads_before = std::max(burst.reads_before, cell.reads);
       burst.writes_before = std::max(burst.writes_before, cell.writes);
       if (write) cell.value = random(), cell.writes = writes.bursts.size() + 1;
@@ -120,7 +119,7 @@ int main(int argc, char** argv) try {
   while (clocks.sdram_cycles < settings["end_us"] * settings["sdram_mhz"]) clocks.cycle();
   for (int cycle = 0; cycle < 2000; cycle++) clocks.cycle();  // queued writes reach the chip
   for (const auto& [at, cell] : cells)
-    if (cell.value != (clocks.sdram[2 * at] | uint32_t{clocks.sdram[2 * at + 1]} << 16))
+    if (cell.value != clocks.sdram.word(at))
       throw std::runtime_error("wrong word left at " + std::to_string(at));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

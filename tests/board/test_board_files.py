@@ -96,9 +96,10 @@ def test_a_platform_in_a_file_beside_the_board(tmp_path):
         ("memory_kib", "memory_kb", "config: Unknown setting 'memory_kb'"),
         ("icesugar_pro:", "icesugarpro:", "no module 'icesugarpro'. Did you mean icesugar_pro"),
         ("ICESugarProP", "SugarP", "Did you mean ICESugarProPlatform"),
-        ("icesugar_pro:ICESugarPro", "ecpix5:ECPIX545", "has no sdram with 16 data pins"),
+        ("icesugar_pro:ICESugarPro", "ecpix5:ECPIX545", "has no sdram with 16 or 32 data pins"),
         ("icesugar_pro:ICESugarPro", "icebreaker:ICEBreaker", "iCE40UP5K.*No iCE40 is large"),
-        ("icesugar_pro:ICESugarPro", "arty_a7:ArtyA7_35", "No bitstream .* xc7a35ti"),
+        ("icesugar_pro:ICESugarPro", "arty_a7:ArtyA7_35", "clocks need an ECP5 or a Gowin"),
+        ("icesugar_pro:ICESugarPro", "tang_nano_9k:TangNano9k", "GW1NR-9C.*too few"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, old, new, message):
@@ -160,6 +161,13 @@ def test_flash_needs_no_file_for_a_users_board(built, capsys):
     (built / "report.json").write_text(json.dumps(report))
     assert main(["flash", str(built), "--dry-run"]) == 0
     assert capsys.readouterr().out.startswith("openFPGALoader -c ft232 ")
+
+
+def test_flash_takes_another_cable(built, capsys):
+    report = {"board": "mine", "family": "gowin", "programmer": ["-c", "ft232", "-b", "x"]}
+    (built / "report.json").write_text(json.dumps(report))
+    assert main(["flash", str(built), "--dry-run", "--cable", "ft4232"]) == 0
+    assert capsys.readouterr().out.startswith("openFPGALoader -b x --cable ft4232 ")
 
 
 def test_flash_refuses_another_board_and_a_missed_clock(built, capsys):

@@ -1,12 +1,15 @@
 """Board descriptions, their clocks and their top levels."""
 
 import re
+import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
 
 from bishop_fpga import pll
 from bishop_fpga.boards import BOARDS, find_board
+from bishop_fpga.boards.parts import check_buildable
 from bishop_fpga.flow import build_bitstream
 from bishop_fpga.top import Top
 from bishop_hw.config import PRESETS
@@ -57,14 +60,34 @@ def test_the_pll_names_the_nearest_frequency_that_it_can_make():
 
 
 @pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
-def test_the_top_level_has_its_pins_and_clocks(board):
-    files = board.platform().prepare(Top(board, StandIn(board.config)), emit_src=False).files
-    if board.device.family == "gowin":
-        assert 'IO_LOC "uart_0__rx__io" T13' in files["top.cst"] and r"\rPLL" in files["top.il"]
-        return
-    assert 'LOCATE COMP "uart_0__rx__io"' in files["top.lpf"]
-    assert len(re.findall(r'LOCATE COMP "sdram', files["top.lpf"])) == (39 if board.sdram else 0)
-    assert files["top.il"].count(r"cell \EHXPLLL") == (2 if board.sdram else 1)
+def test_a_built_in_board_has_real_pins_and_no_pll_on_its_limit(board, caplog):
+    check_buildable(board)
+    assert not caplog.text
+
+
+def test_a_clock_that_puts_the_pll_on_its_limit_gets_a_warning(caplog):
+    check_buildable(replace(BOARD, clock_mhz=80))
+    assert "on its very limit, at 400 MHz" in caplog.text
+    assert pll.solve_ecp5(100, 80).vco_mhz == 560
+
+
+def test_the_esp32s_pins_are_pulled_up_and_never_driven():
+    files = BOARD.platform().prepare(Top(BOARD, StandIn(BOARD.config))).files
+    for signal, pin in ("gpio0", "L2"), ("en", "F1"):
+        port = f'"esp32_0__{signal}__io"'
+        assert re.search(
+            rf'{port} SITE "{pin}";\s+IOBUF PORT {port}.*PULLMODE=UP', files["top.lpf"]
+        )
+        pad = files["top.il"].partition(f"module \\top.esp32_{signal}\n")[2].partition("\nend")[0]
+        assert "connect \\oe 1'0" in pad
+
+
+@pytest.mark.skipif(not shutil.which("openFPGALoader"), reason="needs openFPGALoader")
+@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+def test_the_programmer_knows_each_board_and_cable(board):
+    for option, name in zip(board.programmer[::2], board.programmer[1::2], strict=True):
+        known = subprocess.check_output(["openFPGALoader", f"--list-{option[2:]}s"], text=True)
+        assert name in [line.split()[0] for line in known.splitlines() if line.strip()]
 
 
 def test_the_chip_clock_leads_by_the_time_asked_for():
@@ -77,12 +100,18 @@ def test_the_chip_clock_leads_by_the_time_asked_for():
 
 
 @pytest.mark.long
-def test_a_gowin_board_gets_its_bitstream(tmp_path):
-    board = BOARDS["tang-primer-20k"]
-    board = replace(board, config=replace(board.config, memory_kib=2))
-    report = build_bitstream(board, tmp_path, design=Top(board, StandIn(board.config)))
-    assert report.timing_met and report.clock_mhz == 54
+@pytest.mark.parametrize(
+    ("name", "alu_cells"), [("tang-primer-20k", True), ("tang-nano-20k", False)]
+)
+def test_a_gowin_board_gets_its_bitstream(tmp_path, name, alu_cells):
+    board = replace(BOARDS[name], config=replace(BOARDS[name].config, memory_kib=2))
+    design = Top(board, StandIn(board.config))
+    report = build_bitstream(board, tmp_path, design=design, alu_cells=alu_cells)
+    assert report.timing_met and report.clock_mhz == 54 and "bounded" in report.critical_path
+    assert ("ALU" in report.cells) == alu_cells
     assert report.bitstream.suffix == ".fs" and report.bitstream.stat().st_size > 1 << 20
+    if board.sdram:  # the clock, the data, and each command and address pin that ever changes
+        assert report.utilization["IOLOGICO"]["used"] >= 1 + 32 + 3 + 2 + 11
 
 
 def test_the_system_is_small_and_routes_well_above_its_clocks(tmp_path):
@@ -91,4 +120,5 @@ def test_the_system_is_small_and_routes_well_above_its_clocks(tmp_path):
     assert report.timing_met
     assert [clock.name for clock in report.clocks] == ["core", "sdram"]
     assert report.area.brams == 2
+    assert re.search(r"\(bishop_(fpga|hw)/[\w/]+\.py:\d+\)", report.clocks[1].describe())
     assert report.area.luts < 1900  # with about 300 of the stand-in's

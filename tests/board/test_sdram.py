@@ -14,7 +14,7 @@ from amaranth.lib import wiring
 from bishop_fpga.boards import BOARDS, Sdram
 from bishop_fpga.sdram.chip import SDRAM_256_MBIT
 from bishop_fpga.sdram.controller import SdramController
-from bishop_fpga.sdram.scheduler import ALL_BANKS, MODE, Command
+from bishop_fpga.sdram.scheduler import ALL_BANKS, Command, mode_of
 from bishop_hw.verilog import to_verilog
 from bishop_sim import verilator
 from bishop_sim.board.design import SdramPins, read_sources, simulator_arguments
@@ -130,6 +130,18 @@ def test_neither_direction_waits_for_the_others_data(order):
     assert play(stream(READ, 0, 100) + stream(WRITE, 9000, 100), **{order: 1})
 
 
+@pytest.mark.parametrize("name", ["colorlight-5a-75b", "tang-nano-20k"])
+def test_a_chip_of_32_bits(name):
+    board = BOARDS[name]
+    words = board.sdram.chip.size_bytes // 4
+    assert (board.sdram.chip.data_bits, words) == (32, board.memory_bytes // 4)
+    ends = [(WRITE, words - 32, 32), (READ, words - 32, 32)]
+    bursts = scattered(1500, 9 * ROW_WORDS, longest=3) + scattered(1500, words) + ends
+    assert play(bursts, board, read_stalls=0.3, write_gaps=0.3, start_us=0)
+    moving, cycles = play(stream(READ, 5, 500), board, start_us=400)
+    assert 0.48 < moving / cycles <= 0.5
+
+
 def test_the_last_words_of_the_chip():
     assert play([(WRITE, ALL_WORDS - 32, 32), (READ, ALL_WORDS - 32, 32)])
 
@@ -166,7 +178,7 @@ def command(kind, wait=9, bank=0, address=0, data=-1):
 
 
 POWER_UP = [command(Command.PRECHARGE, 20_000, address=ALL_BANKS), *8 * [command(Command.REFRESH)]]
-READY = [*POWER_UP, command(Command.SET_MODE, address=MODE)]
+READY = [*POWER_UP, command(Command.SET_MODE, address=mode_of(SDRAM_256_MBIT))]
 OPEN = [*READY, command(Command.ACTIVATE)]
 WRITTEN = [*OPEN, command(Command.WRITE, data=11), command(Command.NOP, 0, data=22)]
 

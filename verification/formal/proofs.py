@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from bishop_fpga.queues import Holder, SkidBuffer
 from bishop_hw.gateware.attention.core import CELLS_DRAINING
@@ -33,9 +34,10 @@ def _buffer(make: Callable[[], object], *, capacity: int, latency: int) -> Calla
     return lambda bench: streams.buffer(bench, make(), capacity=capacity, latency=latency)
 
 
-def _sdram(mhz: int, *, quick: bool) -> Proof:
+def _sdram(mhz: int, *, quick: bool, **chip: Any) -> Proof:
     # The pins' registers have no reset, and take their values from ones that do.
-    return Proof(f"sdram-{mhz}mhz", partial(sdram.commands, clock_mhz=mhz), quick, reset_cycles=2)
+    name = f"sdram-{mhz}mhz" + "-32-bit" * bool(chip)
+    return Proof(name, partial(sdram.commands, clock_mhz=mhz, **chip), quick, reset_cycles=2)
 
 
 def _port_writes(name: str, in_flight: int, *, quick: bool) -> Proof:
@@ -70,6 +72,7 @@ _ALL = [
     _port_writes("port-writes-full", BURSTS_IN_FLIGHT, quick=False),
     _sdram(25, quick=False),
     _sdram(100, quick=True),
+    _sdram(100, quick=False, data_bits=32, banks=2),
     Proof("sdram-planner", partial(sdram.data_queues, queue_words=8, max_burst=2), quick=False),
     Proof("axi-ar", partial(axi_master.requests, name="ar", bits=32)),
     Proof("axi-aw", partial(axi_master.requests, name="aw", bits=32), quick=False),

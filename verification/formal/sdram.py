@@ -14,7 +14,7 @@ from bishop_fpga.sdram import controller, planner
 from bishop_fpga.sdram.chip import SDRAM_256_MBIT, Chip
 from verification.formal.bench import Bench
 from verification.formal.monitors import check_stream, taken, tally
-from verification.formal.sdram_chip import PIN_WIDTHS, ChipMonitor
+from verification.formal.sdram_chip import ChipMonitor, pin_widths
 
 ROW_BITS = 11  # the fewest with an A10
 COLUMN_BITS = 3
@@ -35,7 +35,7 @@ def small_chip(clock_mhz: float) -> Chip:
     )
 
 
-def commands(bench: Bench, clock_mhz: float) -> None:
+def commands(bench: Bench, clock_mhz: float, **geometry: Any) -> None:
     """The controller at its pins. Its crossing queues give anything, so any bus clock will do."""
 
     class AnyQueue(CrossingQueue):
@@ -55,12 +55,12 @@ def commands(bench: Bench, clock_mhz: float) -> None:
     bench.add_domain("sdram")
 
     # As on a board, the four command pins are active low.
-    low = ("cs", "ras", "cas", "we")
+    low, chip = ("cs", "ras", "cas", "we"), replace(small_chip(clock_mhz), **geometry)
     ports = {
         name: io.SimulationPort("io" if name == "dq" else "o", width, invert=name in low, name=name)
-        for name, width in {**PIN_WIDTHS, "a": ROW_BITS}.items()
+        for name, width in pin_widths(chip).items()
     }
-    pins, chip = SimpleNamespace(**ports), small_chip(clock_mhz)
+    pins = SimpleNamespace(**ports)
     bench.add(controller.SdramController(chip, clock_mhz, pins))
     ChipMonitor(bench, chip, clock_mhz, pins)
 

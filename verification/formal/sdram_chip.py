@@ -8,11 +8,15 @@ from amaranth import Cat, Mux, Signal
 from bishop_fpga.sdram.chip import Chip
 from verification.formal.bench import Bench
 
-PIN_WIDTHS = {"clk_en": 1, "cs": 1, "ras": 1, "cas": 1, "we": 1, "ba": 2, "dqm": 2, "dq": 16}
 SET_MODE, REFRESH, PRECHARGE, ACTIVATE, WRITE, READ, STOP, NOP = range(8)
 """The levels of RAS#, CAS# and WE#, from the top bit down."""
 CAS_LATENCY = 3
-BURSTS_OF_TWO = 0b0001
+_LENGTH_CODES = {1: 0b0000, 2: 0b0001}
+
+
+def pin_widths(chip: Chip) -> dict[str, int]:
+    buses = {"ba": chip.banks // 2, "a": chip.row_bits, "dqm": chip.data_bits // 8}
+    return dict.fromkeys(("clk_en", "cs", "ras", "cas", "we"), 1) | buses | {"dq": chip.data_bits}
 
 
 class ChipMonitor:
@@ -20,7 +24,7 @@ class ChipMonitor:
 
     def __init__(self, bench: Bench, chip: Chip, clock_mhz: float, pins: Any) -> None:
         self._bench, self._chip, self._pins = bench, chip, pins
-        self._period_ns = 1e3 / clock_mhz
+        self._period_ns, self._burst = 1e3 / clock_mhz, 32 // len(pins.dq)
         self._command = Signal(3, name="pin_command")
         selected = pins.clk_en.o & ~pins.cs.o
         levels = Cat(pins.we.o, pins.cas.o, pins.ras.o)
@@ -36,6 +40,9 @@ class ChipMonitor:
 
     def _is(self, *commands: int) -> Any:
         return self._command.matches(*commands)
+
+    def _last_beat(self, access: Any) -> Any:
+        return self._bench.past(access) if self._burst == 2 else access
 
     def _ever(self, event: Any) -> Signal:
         happened = Signal()
@@ -62,8 +69,8 @@ class ChipMonitor:
         needed = self._chip.power_up_refreshes
         started = self._mode_is_set & (self._count(self._is(REFRESH), up_to=needed) == needed)
         bench.check("refreshes and the mode come first", started, when=self._is(ACTIVATE))
-        mode = (pins.ba.o == 0) & (pins.a.o == CAS_LATENCY << 4 | BURSTS_OF_TWO)
-        bench.check("the mode is bursts of two at CAS latency 3", mode, when=self._is(SET_MODE))
+        mode = (pins.ba.o == 0) & (pins.a.o == CAS_LATENCY << 4 | _LENGTH_CODES[self._burst])
+        bench.check("the mode is bursts of 32 bits at CAS latency 3", mode, when=self._is(SET_MODE))
         bench.check("the clock stays enabled", pins.clk_en.o, when=self._mode_is_set)
 
     def _count(self, event: Any, *, up_to: int) -> Signal:
@@ -98,7 +105,9 @@ class ChipMonitor:
         self._apart(f"tRP of bank {bank}", closes, needs_it_closed, chip.t_rp)
         self._apart(f"tRAS of bank {bank}", opens, closes, chip.t_ras)
         self._apart(f"tRC of bank {bank}", opens, opens, chip.t_rc)
-        self._apart(f"tWR of bank {bank}", bench.past(self._is(WRITE) & here), closes, chip.t_wr)
+        self._apart(
+            f"tWR of bank {bank}", self._last_beat(self._is(WRITE) & here), closes, chip.t_wr
+        )
         if bank == 0:
             written = self._ever(self._is(WRITE) & here)
             bench.cover("a written row is closed for another", closes & ~pins.a.o[10] & written)
@@ -119,11 +128,13 @@ class ChipMonitor:
 
     def _check_data_pins(self) -> None:
         bench, pins = self._bench, self._pins
-        writing = self._is(WRITE) | bench.past(self._is(WRITE))
-        # The chip drives two words, and lets go within the cycle after them.
-        reads = self._history(self._is(READ), CAS_LATENCY + 2)
+        writing = self._is(WRITE) | self._last_beat(self._is(WRITE))
+        # The chip drives a burst, and lets go within the cycle after it.
+        reads = self._history(self._is(READ), CAS_LATENCY + self._burst)
         chip_drives = reads[CAS_LATENCY - 1 :].any()
         bench.check("a write drives the data pins", pins.dq.oe.all(), when=writing)
         bench.check("only one side drives the data pins", ~pins.dq.oe.any(), when=chip_drives)
         bench.check("no byte is masked", pins.dqm.o == 0, when=writing | reads.any())
-        bench.cover("a write follows a read at once", self._is(WRITE) & bench.past(reads[-1]))
+        bench.cover(
+            "a write soon follows a read", self._is(WRITE) & self._history(reads[-1], 2).any()
+        )

@@ -56,6 +56,8 @@ class Board:
     """The share of a region that the placer may fill. Less than its own 0.9 eases routing."""
     programmer: tuple[str, ...] = ()
     """The arguments by which openFPGALoader reaches the board."""
+    ddr3: str | None = None
+    """LiteDRAM's name for the board's DDR3 chip, which only a SoC uses."""
 
     def __post_init__(self) -> None:
         if self.config.bus_bits != BUS_BITS:
@@ -81,6 +83,16 @@ class Board:
     @property
     def memory_bytes(self) -> int:
         return self.config.memory_kib * 1024
+
+    @property
+    def clocks(self) -> dict[str, float]:
+        """In MHz."""
+        return {"core": self.clock_mhz} | ({"sdram": self.sdram.clock_mhz} if self.sdram else {})
+
+    def new_platform(self) -> Any:
+        if self.platform is None:
+            raise InputError(f"The pins of {self.name} are not known. Give the board's own file.")
+        return self.platform()
 
     def to_dict(self) -> dict[str, Any]:
         """What a program keeps: enough to simulate the board and to talk to it, but no pins."""

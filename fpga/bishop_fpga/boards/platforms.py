@@ -5,17 +5,19 @@ import inspect
 import pkgutil
 import re
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import amaranth_boards
 from amaranth.build import Attrs, Platform
 from amaranth.build.res import ResourceError
+from amaranth.vendor import XilinxPlatform
 from amaranth_boards.resources import UARTResource
+from amaranth_boards.tang_primer_20k import TangPrimer20kPlatform
 
 from bishop_fpga.boards.board import Board
-from bishop_fpga.sdram.chip import DATA_BITS
+from bishop_fpga.sdram.chip import DATA_WIDTHS, SDRAM_256_MBIT, Chip, usual_chip
 from bishop_hw.errors import InputError
 from bishop_hw.toml_files import suggestion
 
@@ -45,13 +47,20 @@ def load(reference: str, folder: Path, uart: Mapping[str, str]) -> Callable[[], 
             platform: Any = classes[name]()
         except Exception as error:  # not our code
             raise InputError(f"Cannot make {name}: {error!r}. Mend it, or use another.") from error
+        if _definer(platform, "family") is TangPrimer20kPlatform:
+            platform.family = "GW2A-18"  # as Apicula builds for it; amaranth-boards says 18C
         if uart:
             pins = {role: pin.upper() for role, pin in uart.items()}
             platform.resources.pop(("uart", 0), None)
-            platform.add_resources([UARTResource(0, **pins, attrs=Attrs(IO_TYPE="LVCMOS33"))])
+            standard = "IOSTANDARD" if isinstance(platform, XilinxPlatform) else "IO_TYPE"
+            platform.add_resources([UARTResource(0, **pins, attrs=Attrs(**{standard: "LVCMOS33"}))])
         return platform
 
     return make
+
+
+def _definer(platform: Platform, attribute: str) -> type | None:
+    return next((each for each in type(platform).__mro__ if attribute in vars(each)), None)
 
 
 def _import_board(module: str) -> dict[str, Any]:
@@ -78,13 +87,22 @@ def reset_button(platform: Any) -> str | None:
     return "button_pwr" if ("button_pwr", 0) in platform.resources else platform.default_rst
 
 
+def pin_counts(platform: Any, resource: str) -> dict[str, int]:
+    found = platform.resources.get((resource, 0))
+    signals = [each for each in (found.ios if found else ()) if hasattr(each, "name")]
+    return {signal.name: len(signal.ios[0]) for signal in signals}
+
+
+def sdram_chip(platform: Any) -> Chip:
+    """What the pins tell of the platform's chip."""
+    pins = pin_counts(platform, "sdram")
+    if pins.get("dq") not in DATA_WIDTHS or pins.get("ba") not in (1, 2) or pins.get("a", 0) < 11:
+        return SDRAM_256_MBIT  # `check_pins` refuses it
+    return usual_chip(pins["dq"], pins["ba"], pins["a"])
+
+
 def check_pins(platform: Any, board: Board) -> None:
     """It takes the pins, so `platform` serves for nothing else afterwards."""
-
-    def pins(resource: str) -> dict[str, int]:
-        found = platform.resources.get((resource, 0))
-        signals = [each for each in (found.ios if found else ()) if hasattr(each, "name")]
-        return {signal.name: len(signal.ios[0]) for signal in signals}
 
     def lacks(what: str, remedy: str) -> InputError:
         return InputError(f"{type(platform).__name__} has no {what}. {remedy}")
@@ -92,20 +110,49 @@ def check_pins(platform: Any, board: Board) -> None:
     clock = platform.resources.get((platform.default_clk, 0))
     if clock is None or clock.clock is None:
         raise lacks("oscillator on a pin", "Name one with a Clock as the platform's default_clk.")
-    if not {"rx", "tx"} <= pins("uart").keys():
+    if not {"rx", "tx"} <= pin_counts(platform, "uart").keys():
         raise lacks("uart with rx and tx pins", "Give two free pins as rx and tx under [uart].")
     if board.sdram:
+        chip, pins = board.sdram.chip, pin_counts(platform, "sdram")
         on_chip = "Remove [sdram] to use block RAM."
-        if board.device.family != "ecp5":
-            raise InputError(f"The SDRAM controller's clocks need an ECP5. {on_chip}")
-        if pins("sdram").get("dq") != DATA_BITS:
-            raise lacks(f"sdram with {DATA_BITS} data pins", on_chip)
-        if (lines := pins("sdram")["a"]) < board.sdram.chip.row_bits:
-            remedy = f"Set row_bits to {lines} under [sdram.chip]."
-            raise lacks(f"sdram with {board.sdram.chip.row_bits} address pins", remedy)
+        if not board.device.routable:
+            raise InputError(f"The SDRAM controller's clocks need an ECP5 or a Gowin. {on_chip}")
+        if pins.get("dq") not in DATA_WIDTHS:
+            raise lacks("sdram with 16 or 32 data pins", on_chip)
+        if pins.get("ba") not in (1, 2) or pins.get("a", 0) < 11:
+            raise lacks("sdram with 1 or 2 bank pins and 11 or more address pins", on_chip)
+        if pins["a"] < chip.row_bits:
+            remedy = f"Set row_bits to {pins['a']} under [sdram.chip]."
+            raise lacks(f"sdram with {chip.row_bits} address pins", remedy)
+    take_pins(platform, used_resources(platform, board))
+
+
+def used_resources(platform: Any, board: Board) -> list[str]:
     used = [platform.default_clk, reset_button(platform), board.sdram and "sdram", "uart"]
+    return [name for name in used if name]
+
+
+class Pads(NamedTuple):
+    """The pins of one signal; of a differential one, the positive pins."""
+
+    pins: list[str]
+    attributes: dict[str, str]
+    inverted: bool
+
+
+def take_pins(platform: Any, resources: Iterable[str]) -> dict[str, Pads]:
+    """By `resource`, or by `resource.signal`."""
     try:
-        for name in filter(None, used):
-            platform.request(name, dir="-")
+        requested = {name: platform.request(name, dir="-") for name in resources}
     except ResourceError as error:
         raise InputError(f"{error}. Give each signal a pin of its own.") from error
+    return dict(each for name, port in requested.items() for each in _pads(name, port))
+
+
+def _pads(name: str, port: Any) -> Iterator[tuple[str, Pads]]:
+    if hasattr(port, "invert"):
+        pins = (port.p if hasattr(port, "p") else port.io).metadata
+        yield name, Pads([pin.name for pin in pins], dict(pins[0].attrs), any(port.invert))
+    else:
+        for part, inner in vars(port).items():
+            yield from _pads(f"{name}.{part}", inner)

@@ -1,9 +1,9 @@
 """What differs between FPGA families: how to synthesise for one, and what its cells cost."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from bishop_fpga.flow import carry, pairs, shifters
+from bishop_fpga.flow import carry, gowin_cells, pairs, shifters
 from bishop_fpga.flow.netlist import Cell, Netlist
 from bishop_fpga.flow.report import Area
 from bishop_hw.errors import InputError
@@ -19,7 +19,7 @@ class Family:
     name: str
     synth: str
     costs: Mapping[str, Area]
-    keeps_element_names: bool = True
+    carry_chains: bool = True
     coarse: str = "opt_expr; opt_clean; opt -nodffe -nosdff; wreduce; peepopt; opt_clean"
     mapping: str = "{synth} -run coarse:check"
     fold: Callable[[Netlist], None] = lambda netlist: None
@@ -40,7 +40,6 @@ def _fold_xilinx(netlist: Netlist) -> None:
 # Wide-LUT multiplexers are off: ABC buys speed with them at up to twice the LUTs.
 XILINX = Family(
     name="xilinx",
-    keeps_element_names=False,
     synth="synth_xilinx -family xc7 -nowidelut -noiopad -noclkbuf",
     # A comparison takes one LUT6_2 for two bits, where Yosys would spend two LUT6s on three.
     coarse="{synth} -run prepare:coarse; techmap -map +/cmp2lut.v -D LUT_WIDTH=6; "
@@ -75,6 +74,8 @@ ECP5 = Family(
         "MULT18X18D": Area(dsps=1),
         **_each("PFUMX L6MUX21 EHXPLLL GSR SGSR DCCA USRMCLK OSCG DELAYG DELAYF", Area()),
         **_each("IB OB OBZ BB TRELLIS_IO IDDRX1F ODDRX1F", Area()),
+        **_each("DDRDLLA DQSBUFM ECLKSYNCB CLKDIVF ODDRX2F IDDRX2DQA", Area()),
+        **_each("ODDRX2DQA ODDRX2DQSB TSHX2DQA TSHX2DQSA", Area()),
         **_each("IFS1P3BX IFS1P3DX IFS1P3IX IFS1P3JX OFS1P3BX OFS1P3DX OFS1P3IX OFS1P3JX", Area()),
     },
 )
@@ -85,6 +86,7 @@ GOWIN = Family(
     # Its last step without `autoname`, whose names would hide the cells' units.
     mapping="{synth} -run coarse:map_cells; techmap -map +/gowin/cells_map.v; "
     "opt_lut_ins -tech gowin; hilomap -singleton -hicell VCC V -locell GND G; clean",
+    for_nextpnr=gowin_cells.for_nextpnr,
     costs={
         **_each("LUT1 LUT2 LUT3 LUT4 ALU", Area(luts=1)),
         "RAM16SDP4": Area(luts=6),  # as on the ECP5
@@ -92,9 +94,12 @@ GOWIN = Family(
         **_each("SP SPX9 SDPB SDPX9B DPB DPX9B", Area(brams=1)),
         **_each("MULT9X9 MULT18X18", Area(dsps=1)),
         "MULT36X36": Area(dsps=4),
-        **_each("VCC GND rPLL IBUF OBUF TBUF IOBUF", Area()),
+        **_each("VCC GND rPLL ODDR IBUF OBUF TBUF IOBUF", Area()),
     },
 )
+
+GOWIN_WITHOUT_ALUS = replace(GOWIN, synth=f"{GOWIN.synth} -noalu", carry_chains=False)
+"""Adds in LUTs alone: some sums through ALU cells are wrong on silicon (Apicula's issue 514)."""
 
 ICE40 = Family(
     name="ice40",
@@ -111,7 +116,9 @@ ICE40 = Family(
 FAMILIES = {family.name: family for family in (XILINX, ECP5, GOWIN, ICE40)}
 
 
-def family_named(name: str) -> Family:
+def family_named(name: str, *, alu_cells: bool = True) -> Family:
     if name not in FAMILIES:
         raise InputError(f"Unknown FPGA family {name!r}. Use one of: {', '.join(FAMILIES)}.")
-    return FAMILIES[name]
+    if not alu_cells and FAMILIES[name] is not GOWIN:
+        raise InputError(f"Only Gowin's parts have ALU cells, and this is {name}. Drop --no-alu.")
+    return FAMILIES[name] if alu_cells else GOWIN_WITHOUT_ALUS

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bishop_fpga import tools
-from bishop_fpga.flow.names import Namer, named_steps
+from bishop_fpga.flow.names import Name, Namer, named_steps
 from bishop_fpga.flow.report import Clock, Step, Use
 from bishop_fpga.flow.toolchains import NETLIST, Toolchain
 from bishop_fpga.flow.yosys import Synthesis
@@ -75,12 +75,10 @@ def run_nextpnr(
         if status:
             raise nextpnr.failure(status, log)
 
-    inputs = [
-        sha256((folder / n).read_bytes()).hexdigest() for n in (NETLIST, commands.constraints)
-    ]
+    inputs = [sha256((folder / n).read_bytes()).hexdigest() for n in (NETLIST, *commands.inputs)]
     key = tools.content_key(nextpnr.name, nextpnr.version, arguments, inputs)
-    tools.run_once(key, folder, [commands.routed, *REPORTS], run)
-    return read_report(json.loads(report.read_bytes()), _placed_namer(synthesis))
+    tools.run_once(key, folder, [commands.routed, *commands.by_products, *REPORTS], run)
+    return read_report(json.loads(report.read_bytes()), placed_namer(synthesis))
 
 
 def refuse_overuse(log: str) -> None:
@@ -94,7 +92,7 @@ def refuse_overuse(log: str) -> None:
             )
 
 
-def read_report(report: Mapping[str, Any], name_of: Callable[[str], str | None]) -> Routing:
+def read_report(report: Mapping[str, Any], name_of: Callable[[str], Name | None]) -> Routing:
     """`name_of` gives a cell's readable name, if it has one."""
     clocks = []
     for net, speed in report["fmax"].items():
@@ -120,7 +118,7 @@ def read_report(report: Mapping[str, Any], name_of: Callable[[str], str | None])
 
 
 def _steps(
-    segments: Sequence[Mapping[str, Any]], name_of: Callable[[str], str | None]
+    segments: Sequence[Mapping[str, Any]], name_of: Callable[[str], Name | None]
 ) -> tuple[Step, ...]:
     arrivals = accumulate(segment["delay"] for segment in segments)
     return named_steps(
@@ -130,10 +128,10 @@ def _steps(
     )
 
 
-def _placed_namer(synthesis: Synthesis) -> Callable[[str], str | None]:
+def placed_namer(synthesis: Synthesis) -> Callable[[str], Name | None]:
     name = Namer(synthesis)
 
-    def name_of(placed: str) -> str | None:
+    def name_of(placed: str) -> Name | None:
         # nextpnr splits carry cells and LUT RAMs, and appends to the name for each part.
         whole = re.sub(r"\$(CCU2_COMB\d|DPRAM_COMB\d|RAMW_SLICE)$", "", placed)
         cell = synthesis.netlist.cells.get(whole)

@@ -35,10 +35,17 @@ class Step:
 
     signal: str
     arrival_ns: Number
+    source: str | None = None
+    """The line of Python that made the signal."""
+
+    def __str__(self) -> str:
+        return f"{self.arrival_ns:7.2f} ns  {self.signal}" + f"  ({self.source})" * bool(
+            self.source
+        )
 
 
 def _listed(heading: str, path: Iterable[Step]) -> str:
-    return "\n".join([heading, *(f"{s.arrival_ns:7.2f} ns  {s.signal}" for s in path)])
+    return "\n".join([heading, *map(str, path)])
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,8 @@ class Clock:
     logic_ns: Amount
     routing_ns: Amount
     path: tuple[Step, ...]
+    bounded: tuple[str, ...] = ()
+    """What nextpnr does not time. Paths that meet these count with an allowance."""
 
     @property
     def timing_met(self) -> bool:
@@ -74,7 +83,11 @@ class Clock:
             f"Its slowest path has {self.logic_ns:.1f} ns of logic "
             f"and {self.routing_ns:.1f} ns of routing:"
         )
-        return _listed(heading, self.path)
+        caveat = (
+            f"\nnextpnr has no delays for some pins of {', '.join(self.bounded)}. Paths through "
+            "them are not timed but bounded, with assumed delays."
+        )
+        return _listed(heading, self.path) + caveat * bool(self.bounded)
 
 
 def margin(clocks: Iterable[Clock]) -> float:

@@ -1,8 +1,5 @@
 """The two flows: synthesis alone, and all the way to a board's bitstream."""
 
-import logging
-import os
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,23 +7,21 @@ from typing import Any
 from amaranth import Elaboratable
 from amaranth.build.res import ResourceError
 
-from bishop_fpga import tools
 from bishop_fpga.boards import Board
+from bishop_fpga.boards.parts import check_buildable
 from bishop_fpga.flow import yosys
 from bishop_fpga.flow.area import carry_only_luts
 from bishop_fpga.flow.families import XILINX, family_named
-from bishop_fpga.flow.nextpnr import REPORTS, Routing, run_nextpnr
-from bishop_fpga.flow.report import Attempt, BitstreamReport, Clock, SynthesisReport, margin
-from bishop_fpga.flow.seeds import run_seeds, seed_range, usable_cores
+from bishop_fpga.flow.implementation import Design, Effort, implement
+from bishop_fpga.flow.report import BitstreamReport, SynthesisReport
 from bishop_fpga.flow.timing import longest_path
-from bishop_fpga.flow.toolchains import NAME, NETLIST, TOOLS, Toolchain, toolchain
+from bishop_fpga.flow.toolchains import NAME, toolchain
 from bishop_fpga.flow.workspace import TIME_LIMIT, Workspace, versions, workspace
 from bishop_fpga.top import Top
+from bishop_hw import source_lines
 from bishop_hw.config import Config
-from bishop_hw.errors import InputError, ToolError
+from bishop_hw.errors import InputError
 from bishop_hw.verilog import top_name, unit_sources
-
-logger = logging.getLogger(__name__)
 
 
 def synthesize(
@@ -36,15 +31,16 @@ def synthesize(
     *,
     top: str = "accelerator",
     time_limit: float | None = TIME_LIMIT,
+    alu_cells: bool = True,
 ) -> SynthesisReport:
     """Synthesise the accelerator, or the unit `top`, for one of the FAMILIES.
 
     `out` gets the Verilog, the netlist, the log and report.json. `time_limit` is in seconds.
     """
-    target, used = family_named(family), versions("yosys")
+    target, used = family_named(family, alu_cells=alu_cells), versions("yosys")
     with workspace(out, time_limit, stages=2) as work:
         work.begin("Generating Verilog")
-        sources = unit_sources(config, top, vendor=target.vendor)
+        sources = unit_sources(config, top, vendor=target.vendor, marked=True)
         work.begin("Synthesising")
         synthesis = yosys.run_yosys(sources, top_name(top), target, work.folder, **work.limits())
         report = SynthesisReport(
@@ -76,6 +72,7 @@ def build_bitstream(
     jobs: int | None = None,
     time_limit: float | None = TIME_LIMIT,
     design: Elaboratable | None = None,
+    alu_cells: bool = True,
 ) -> BitstreamReport:
     """Synthesise, place, route and pack a board's top level, or `design` in its place.
 
@@ -84,102 +81,20 @@ def build_bitstream(
     bitstream. A missed clock is a result: see `timing_met` and `check`. A design that does not fit
     raises a CheckError. `time_limit` is in seconds, for all the steps together.
     """
-    tried, family = seed_range(seed, seeds), family_named(board.device.family)
-    if jobs is not None and jobs < 1:
-        raise InputError(f"There are {jobs} jobs. Give 1 or more.")
-    if board.platform is None:
-        raise InputError(f"The pins of {board.name} are not known. Give the board's own file.")
-    router, packer = TOOLS[family.name]
-    used = versions("yosys", router, packer)
-    with workspace(out, time_limit, stages=4) as work:
-        work.begin("Elaborating")
-        platform: Any = board.platform()
-        try:
-            plan = platform.prepare(design or Top(board), NAME, emit_src=False, verbose=True)
-        except ResourceError as error:
-            raise InputError(f"{board.name}: {error}. Mend the board's pins.") from error
-        plan.extract(work.folder)
-        commands = toolchain(board, plan)
 
-        work.begin("Synthesising")
-        sources = {f"{NAME}.il": plan.files[f"{NAME}.il"]}
-        synthesis = yosys.run_yosys(sources, NAME, family, work.folder, **work.limits())
-        family.for_nextpnr(synthesis.netlist)
-        synthesis.netlist.save(work.folder / NETLIST)
-        logger.info("Synthesis gave %d LUTs", synthesis.area.luts)
+    def elaborate(work: Workspace) -> Design:
+        plan = build_plan(board, design or Top(board), NAME)
+        sources = {f"{NAME}.il": source_lines.relative(plan.files[f"{NAME}.il"])}
+        return Design(sources, toolchain(board, plan), board.clocks)
 
-        work.begin("Placing and routing")
-        route = _router(board, commands, synthesis, work)
-        results = run_seeds(route, tried, jobs or usable_cores(), work.limits()["on_poll"])
-        routed = {seed: each for seed, each in results.items() if isinstance(each, Routing)}
-        best = max(routed, key=lambda seed: margin(routed[seed].clocks))
-        report = BitstreamReport(
-            top=NAME,
-            family=family.name,
-            config=board.config.to_dict(),
-            area=synthesis.area,
-            units=synthesis.units,
-            cells=synthesis.cells,
-            tools=used,
-            board=board.name,
-            programmer=board.programmer,
-            seed=best,
-            seeds=tuple(
-                Attempt.of(seed, routed[seed].clocks)
-                if seed in routed
-                else Attempt(seed=seed, error=str(result))
-                for seed, result in results.items()
-            ),
-            clocks=routed[best].clocks,
-            utilization=routed[best].utilization,
-            bitstream=None,
-        )
-        files = [commands.constraints, "yosys.log", *(f"{best}/{name}" for name in REPORTS)]
-        if report.timing_met:
-            work.begin("Packing")
-            folder = work.folder / str(best)
-            log = folder / f"{packer}.log"
-            tools.find(packer).run(commands.pack, cwd=folder, log=log, **work.limits())
-            report = replace(report, bitstream=out / commands.bitstream)
-            files.append(f"{best}/{commands.bitstream}")
-        work.deliver(report.to_dict(), files)
-    if not report.timing_met:
-        (out / commands.bitstream).unlink(missing_ok=True)  # it would pass for this report's
-    return report
+    check_buildable(board)
+    effort = Effort(seed=seed, seeds=seeds, jobs=jobs, time_limit=time_limit, alu_cells=alu_cells)
+    return implement(board, board.config, elaborate, out, effort)
 
 
-def _router(
-    board: Board, commands: Toolchain, synthesis: yosys.Synthesis, work: Workspace
-) -> Callable[[int, Callable[[], None]], Routing]:
-    nextpnr = tools.find(TOOLS[board.device.family][0])
-
-    def route(seed: int, poll: Callable[[], None]) -> Routing:
-        folder = work.folder / str(seed)
-        folder.mkdir()
-        for name in NETLIST, commands.constraints:
-            os.link(work.folder / name, folder / name)
-        limits: dict[str, Any] = work.limits() | {"on_poll": poll}
-        routing = run_nextpnr(nextpnr, commands, synthesis, folder, seed=seed, **limits)
-        return replace(routing, clocks=_name_clocks(routing.clocks, board))
-
-    return route
-
-
-def _name_clocks(clocks: Iterable[Clock], board: Board) -> tuple[Clock, ...]:
-    """Call the board's clocks "core" and "sdram", and list them first.
-
-    nextpnr works out each PLL's frequency itself, and silently takes 12 MHz for a clock that it
-    knows nothing of. So each clock that the board needs must be there, at the right frequency.
-    """
-    needed = {"core": board.clock_mhz} | ({"sdram": board.sdram.clock_mhz} if board.sdram else {})
-    others, named = sorted(clocks, key=lambda clock: "sdram" in clock.name), []
-    for name, mhz in needed.items():
-        clock = next((clock for clock in others if abs(clock.clock_mhz / mhz - 1) < 2e-3), None)
-        if clock is None:
-            raise ToolError(
-                f"nextpnr did not time the {name} clock at {mhz:g} MHz, so the design cannot be "
-                "trusted. Drive the clock from a PLL or a constrained pin."
-            )
-        others.remove(clock)
-        named.append(replace(clock, name=name))
-    return (*named, *others)
+def build_plan(board: Board, design: Elaboratable, name: str, **options: Any) -> Any:
+    """Amaranth's files and commands for `design` on the board's platform."""
+    try:
+        return board.new_platform().prepare(design, name, verbose=True, **options)
+    except ResourceError as error:
+        raise InputError(f"{board.name}: {error}. Mend the board's pins.") from error

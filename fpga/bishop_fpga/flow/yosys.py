@@ -4,7 +4,7 @@ import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from bishop_fpga.flow import area, rtlil
 from bishop_fpga.flow.families import Family
 from bishop_fpga.flow.netlist import Cell, Netlist
 from bishop_fpga.flow.report import Area
+from bishop_hw import source_lines
 from bishop_hw.gateware.vendor import VENDORS
 
 NETLIST = "netlist.json"
@@ -20,8 +21,8 @@ NETLIST = "netlist.json"
 _READERS = {".v": "read_verilog", ".sv": "read_verilog -sv", ".il": "read_rtlil"}
 
 # Amaranth names an array's element `a[0]`, which Yosys can mistake for bit 0 of `a` when it reads
-# ABC's result (YosysHQ/yosys issue 4349). Those names make timing reports readable, so they are
-# hidden only after such a clash, or on a family whose large designs always have one.
+# ABC's result (YosysHQ/yosys issue 4349). Our Verilog has no such names. RTLIL does, and they make
+# timing reports readable, so they are hidden only after a clash.
 _NAME_CLASH = re.compile(
     r"Executing (ABC_OPS_REINTEGRATE|AIGER frontend).*\n(.*\n){0,4}ERROR: Assert"
 )
@@ -46,6 +47,8 @@ module carry_chain(A, B, Y);
   ) _TECHMAP_REPLACE_ (.A(A), .B(B), .BI(subtract), .CI(subtract), .X(X), .Y(Y), .CO(CO));
 endmodule
 """
+RULES = {"carry_chains.v": _ADDS_TO_CARRY_CHAINS}
+"""The files that `commands` read beside the design."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Synthesis:
     owners: Mapping[Cell, str]
     units: Mapping[str, Area]
     paired_luts: int | None = None
+    lines: Mapping[str, str] = field(default_factory=dict)
+    """The line of Python that made each signal, if the sources were marked."""
 
     @property
     def area(self) -> Area:
@@ -73,34 +78,24 @@ def run_yosys(
     time_limit: float | None = None,
     on_poll: Callable[[], object] | None = None,
 ) -> Synthesis:
-    """Synthesise `sources` in `folder`, leaving there the log and NETLIST."""
+    """Synthesise `sources` in `folder`, leaving there the log and NETLIST.
+
+    Source lines are taken out first, so that an edit which only moves them changes no result.
+    """
+    lines = {k: v for text in sources.values() for k, v in source_lines.by_signal(text).items()}
+    sources = {name: source_lines.stripped(text) for name, text in sources.items()}
     modules = modules_by_unit(sources)
-    synth = f"{family.synth} -top {top}"
-    reading = [
-        *(f"{_READERS[Path(name).suffix]} {name}" for name in sources),
-        f"{synth} -run begin:begin",
-        *tag_and_flatten(top, modules),
-        family.coarse.format(synth=synth),
-        "techmap -map carry_chains.v t:$add t:$sub",
-    ]
-    mapping = [
-        family.mapping.format(synth=synth),
-        "check -assert -mapped",
-        "blackbox =A:whitebox",
-        "hierarchy -purge_lib",
-        f"write_json {NETLIST}",
-    ]
+    reading, mapping = commands(sources, top, family)
     files = {
         name: rtlil.allow_collisions(text) if name.endswith(".il") else text
-        for name, text in {**sources, "carry_chains.v": _ADDS_TO_CARRY_CHAINS}.items()
+        for name, text in {**sources, **RULES}.items()
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
     yosys, log, start = tools.find("yosys"), folder / "yosys.log", time.monotonic()
 
     def run() -> None:
-        hide = [_HIDE_ELEMENTS]
-        for repair in [[], hide] if family.keeps_element_names else [hide]:
+        for repair in [], [_HIDE_ELEMENTS]:
             left = None if time_limit is None else time_limit - (time.monotonic() - start)
             script = [*reading, *repair, *mapping]
             status = run_script(script, folder, time_limit=left, on_poll=on_poll, check=False)
@@ -116,7 +111,32 @@ def run_yosys(
     owners = area.owners(netlist, modules)
     paired = family.pair(netlist, owners)
     netlist.save(folder / NETLIST)
-    return Synthesis(netlist, owners, area.area_by_unit(netlist, family, owners), paired)
+    return Synthesis(netlist, owners, area.area_by_unit(netlist, family, owners), paired, lines)
+
+
+def commands(sources: Mapping[str, str], top: str, family: Family) -> tuple[list[str], list[str]]:
+    """Those that read the design and make it coarse cells, and those that map it to NETLIST."""
+    synth = f"{family.synth} -top {top}"
+    reading = [
+        *(f"{_READERS[Path(name).suffix]} {name}" for name in sources if _is_hdl(name)),
+        f"{synth} -run begin:begin",
+        *tag_and_flatten(top, modules_by_unit(sources)),
+        family.coarse.format(synth=synth),
+        *["techmap -map carry_chains.v t:$add t:$sub"] * family.carry_chains,
+    ]
+    mapping = [
+        family.mapping.format(synth=synth),
+        "check -assert -mapped",
+        "blackbox =A:whitebox",
+        "hierarchy -purge_lib",
+        f"write_json {NETLIST}",
+    ]
+    return reading, mapping
+
+
+def _is_hdl(name: str) -> bool:
+    """Other sources are the contents of memories."""
+    return Path(name).suffix in _READERS
 
 
 def run_script(commands: Sequence[str], folder: Path, **options: Any) -> int:

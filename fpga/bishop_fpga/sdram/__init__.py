@@ -1,1 +1,1 @@
-"""An SDR SDRAM controller: a 16-bit chip behind a 32-bit `MemoryBus`."""
+"""An SDR SDRAM controller: a chip of 16 or 32 bits behind a 32-bit `MemoryBus`."""

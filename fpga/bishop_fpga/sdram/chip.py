@@ -1,16 +1,19 @@
 """SDRAM chips as data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-DATA_BITS = 16
-BANKS = 4
+WORD_BITS = 32
+DATA_WIDTHS = (16, 32)
 CAS_LATENCY = 3
+_LONGEST_REFRESH_INTERVAL = 64e6 / 4096
 
 
 @dataclass(frozen=True, kw_only=True)
 class Chip:
-    """Geometry and timings of a 16-bit, four-bank SDR SDRAM. Times are minima, in nanoseconds."""
+    """Geometry and timings of an SDR SDRAM. Times are minima, in nanoseconds."""
 
+    data_bits: int = 16
+    banks: int = 4
     row_bits: int
     column_bits: int
     t_ck: float  # clock period at a CAS latency of 3
@@ -29,7 +32,12 @@ class Chip:
 
     @property
     def size_bytes(self) -> int:
-        return BANKS * DATA_BITS // 8 << self.row_bits + self.column_bits
+        return self.banks * self.data_bits // 8 << self.row_bits + self.column_bits
+
+    @property
+    def burst_bits(self) -> int:
+        """The low bits of a column, which count the parts of a 32-bit word."""
+        return (WORD_BITS // self.data_bits).bit_length() - 1
 
     @property
     def t_refi(self) -> float:
@@ -51,3 +59,16 @@ SDRAM_256_MBIT = Chip(
     t_rfc=70,
     t_mrd=15,
 )
+
+
+def usual_chip(data_pins: int, bank_pins: int, address_pins: int) -> Chip:
+    """The chip that boards have on such pins, with slow timings."""
+    row_bits = min(address_pins, SDRAM_256_MBIT.row_bits)
+    return replace(
+        SDRAM_256_MBIT,
+        data_bits=data_pins,
+        banks=1 << bank_pins,
+        row_bits=row_bits,
+        column_bits=SDRAM_256_MBIT.column_bits if data_pins == 16 else 8,
+        t_ref=min(SDRAM_256_MBIT.t_ref, _LONGEST_REFRESH_INTERVAL * (1 << row_bits)),
+    )

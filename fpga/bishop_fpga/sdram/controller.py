@@ -8,21 +8,20 @@ from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In
 
 from bishop_fpga.queues import CrossingQueue
-from bishop_fpga.sdram.chip import CAS_LATENCY, DATA_BITS, Chip
+from bishop_fpga.sdram.chip import CAS_LATENCY, WORD_BITS, Chip
 from bishop_fpga.sdram.planner import QUEUE_WORDS, Planner, job_layout
 from bishop_fpga.sdram.scheduler import Scheduler
 from bishop_hw.bus import MemoryBus, MemoryInterface
 from bishop_hw.gateware.lib.streams import fired
 
-WORD_BITS = 2 * DATA_BITS
 QUEUED_JOBS = 8
-READ_CYCLES = 3 + CAS_LATENCY + 2
-"""From `Scheduler.reading` to a whole word: the command's two registers and the chip's, the CAS
-latency up to the pin's register, and one cycle for each half."""
+READ_CYCLES = 3 + CAS_LATENCY
+"""From `Scheduler.reading` to the first data in the pins' register: the command's two registers
+and the chip's, and the CAS latency."""
 
 
 class SdramController(wiring.Component):
-    """A 32-bit `bus` in the `sync` domain, served from a 16-bit chip in the `sdram` domain.
+    """A 32-bit `bus` in the `sync` domain, served from an SDR chip in the `sdram` domain.
 
         bus -- planner -- jobs -- scheduler -- pins
           `----- write_data, read_data --------'
@@ -30,9 +29,9 @@ class SdramController(wiring.Component):
     `pins` holds I/O ports under the names that amaranth-boards gives them; each has a register
     at the pad. The chip's clock must lead `sdram` by about 5 ns.
 
-    A word takes two `sdram` cycles. A turn from reading to writing costs four more, another row
-    in the bank just used eight, and a refresh sixteen. A reset of `sync` alone drops the queued
-    bursts and keeps the chip refreshed; hold it for 100 `sdram` cycles.
+    A word takes two `sdram` cycles, on 16 data pins or on 32. A turn from reading to writing costs
+    four more, another row in the bank just used eight, and a refresh sixteen. A reset of `sync`
+    alone drops the queued bursts and keeps the chip refreshed; hold it for 100 `sdram` cycles.
     """
 
     bus: MemoryInterface
@@ -91,7 +90,7 @@ class SdramController(wiring.Component):
             "we": we,
             "ba": scheduler.bank,
             "a": scheduler.address,
-            "dqm": (~scheduler.started).replicate(DATA_BITS // 8),
+            "dqm": (~scheduler.started).replicate(self.chip.data_bits // 8),
         }
         for name, level in levels.items():
             if (port := getattr(self.pins, name, None)) is not None:  # some boards tie these off
@@ -103,22 +102,24 @@ class SdramController(wiring.Component):
         m.submodules.dq_pins = dq = io.FFBuffer(
             io.Direction.Bidir, self.pins.dq, i_domain="sdram", o_domain="sdram"
         )
+        bits = self.chip.data_bits
+        parts = WORD_BITS // bits
         # The queue shows a word for two cycles or more, so its copy is in time for both halves.
         outgoing = Signal(WORD_BITS, reset_less=True)
-        half = Signal(DATA_BITS, reset_less=True)
+        part = Signal(bits, reset_less=True)
         second_half = Signal()
-        m.d.comb += [writes.ready.eq(scheduler.writing), dq.o.eq(half)]
+        m.d.comb += [writes.ready.eq(scheduler.writing), dq.o.eq(part)]
         m.d.sdram += [
             outgoing.eq(writes.payload),
-            half.eq(Mux(second_half, outgoing[DATA_BITS:], outgoing[:DATA_BITS])),
-            second_half.eq(scheduler.writing),
+            part.eq(Mux(second_half, outgoing[bits:], outgoing[:bits])),
+            second_half.eq(scheduler.writing & (parts == 2)),
             dq.oe.eq(scheduler.writing | second_half),
         ]
 
         incoming = Signal(WORD_BITS, reset_less=True)
-        awaited = Signal(READ_CYCLES)
+        awaited = Signal(READ_CYCLES + parts)
         m.d.sdram += [
-            incoming.eq(Cat(incoming[DATA_BITS:], dq.i)),
+            incoming.eq(Cat(incoming[bits:], dq.i)),
             awaited.eq(Cat(scheduler.reading, awaited)),
         ]
         m.d.comb += [reads.payload.eq(incoming), reads.valid.eq(awaited[-1])]

@@ -4,8 +4,9 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_fpga.sdram.chip import BANKS, Chip
+from bishop_fpga.sdram.chip import Chip
 from bishop_hw.bus import BURST, MAX_BURST
+from bishop_hw.gateware.lib.logic import state_machine
 from bishop_hw.gateware.lib.ram import make_ram
 from bishop_hw.gateware.lib.streams import Queue, fired
 
@@ -18,8 +19,8 @@ STREAK = 8
 
 def job_layout(chip: Chip) -> data.StructLayout:
     """Words `first` to `last` of one row. `same_row`: the bank's previous job had this row too."""
-    word = chip.column_bits - 1
-    fields = {"write": 1, "same_row": 1, "bank": range(BANKS), "row": chip.row_bits}
+    word = chip.column_bits - chip.burst_bits
+    fields = {"write": 1, "same_row": 1, "bank": range(chip.banks), "row": chip.row_bits}
     return data.StructLayout({**fields, "first": word, "last": word})
 
 
@@ -86,7 +87,7 @@ class Planner(wiring.Component):
         m.d.comb += job.last.eq(Mux(spills, -1, end))
         m.d.sync += self.written.eq(0)
 
-        with m.FSM():
+        with state_machine(m):
             with m.State("choose"):
                 burst = BURST(Mux(choose_write, next_write, self.read.payload))
                 m.d.comb += [
@@ -122,9 +123,9 @@ class Planner(wiring.Component):
     def _track_rows(self, m: Module) -> None:
         """Compare rows here, where the clock is slower. `same_row` follows `row` by a cycle."""
         job = self.jobs.payload
-        m.submodules.rows = rows = make_ram(self.chip.row_bits, BANKS)
+        m.submodules.rows = rows = make_ram(self.chip.row_bits, self.chip.banks)
         previous, update = rows.read_port(domain="comb"), rows.write_port()
-        known = Signal(BANKS)
+        known = Signal(self.chip.banks)
         m.d.comb += [
             previous.addr.eq(job.bank),
             update.addr.eq(job.bank),

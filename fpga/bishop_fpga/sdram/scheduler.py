@@ -7,12 +7,16 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bishop_fpga.sdram.chip import BANKS, CAS_LATENCY, Chip
+from bishop_fpga.sdram.chip import CAS_LATENCY, Chip
 from bishop_fpga.sdram.planner import job_layout
 
 ALL_BANKS = 1 << 10  # on the address pins of a precharge
-MODE = CAS_LATENCY << 4 | 0b001  # sequential bursts of two
 REFRESH_MARGIN = 0.998  # a refresh waits for the running job, and a PLL may be 0.1% slow
+
+
+def mode_of(chip: Chip) -> int:
+    """The mode register: sequential bursts of one 32-bit word."""
+    return CAS_LATENCY << 4 | chip.burst_bits
 
 
 class Command(enum.Enum, shape=3):
@@ -53,7 +57,7 @@ class Scheduler(wiring.Component):
             {
                 "jobs": In(stream.Signature(job_layout(chip))),
                 "command": Out(Command),
-                "bank": Out(range(BANKS)),
+                "bank": Out(range(chip.banks)),
                 "address": Out(chip.row_bits),
                 "reading": Out(1),
                 "writing": Out(1),
@@ -70,7 +74,7 @@ class Scheduler(wiring.Component):
         following = self.jobs.payload
         current: Any = Signal(job_layout(chip), reset_less=True)  # `first` counts up to `last`
         running = Signal()
-        is_open = Signal(BANKS, init=-1)  # unknown at power-up, so they get closed
+        is_open = Signal(chip.banks, init=-1)  # unknown at power-up, so they get closed
         opened_for_following = Signal()
 
         # Decisions: each is high for the second cycle of a slot.
@@ -101,11 +105,11 @@ class Scheduler(wiring.Component):
         row_may_close = delay("close", (activate, cycles(max(chip.t_ras, chip.t_rc - chip.t_rp))))
         recovered = Cat(
             delay(f"write_{bank}", (self.writing & (current.bank == bank), cycles(chip.t_wr)))
-            for bank in range(BANKS)
+            for bank in range(chip.banks)
         )
         # A job's first command comes one cycle after the row command of the slot that begins it.
         row_is_ready = delay("begin", (activate, cycles(chip.t_rcd) - 1))
-        # One idle cycle separates a read's second half from the write that begins a slot later.
+        # One idle cycle separates a read's data from the write that begins a slot later.
         bus_is_free = delay("turn", (self.reading, CAS_LATENCY + 1))
         refresh_due, mode_due = self._keep_time(m, refresh, set_mode)
 
@@ -158,7 +162,9 @@ class Scheduler(wiring.Component):
             ),
             row_bank.eq(Mux(set_mode, 0, following.bank)),
             row_address.eq(
-                _select((activate, following.row), (close_all, ALL_BANKS), (set_mode, MODE))
+                _select(
+                    (activate, following.row), (close_all, ALL_BANKS), (set_mode, mode_of(chip))
+                )
             ),
         ]
         with m.If(deciding):
@@ -173,7 +179,7 @@ class Scheduler(wiring.Component):
                     _select((self.reading, Command.READ.value), (self.writing, Command.WRITE.value))
                 ),
                 self.bank.eq(current.bank),
-                self.address.eq(Cat(0, current.first)),
+                self.address.eq(current.first << chip.burst_bits),
             ]
         return m
 

@@ -9,11 +9,12 @@ from bishop_fpga.tools.folders import (
     source_key,
 )
 from bishop_fpga.tools.health import Diagnosis, Finding, doctor, libpython
-from bishop_fpga.tools.locate import find
+from bishop_fpga.tools.locate import RISCV_GCC, find
 from bishop_fpga.tools.process import TimeLimitError, Tool
 from bishop_fpga.tools.store import Store, run_once
 
 __all__ = [
+    "RISCV_GCC",
     "Diagnosis",
     "Finding",
     "Store",

@@ -15,6 +15,7 @@ from bishop_hw.errors import ToolError
 logger = logging.getLogger(__name__)
 
 VERILATOR_SPEC = "verilator >=5.036,<5.053"  # cocotb 2 sets the floor; the ceiling is as tested
+_FOR_FST = ("zlib", "lz4-c")
 
 
 def _marker() -> Path:
@@ -25,6 +26,11 @@ def _marker() -> Path:
 def installed_programs() -> Path | None:
     """The `bin` folder of a finished installation."""
     return _marker().with_name("bin") if _marker().exists() else None
+
+
+def lacks_fst() -> bool:
+    """Whether the installation is one from before waveforms were compressed."""
+    return _marker().exists() and not (_marker().with_name("include") / "lz4.h").exists()
 
 
 def install_verilator() -> None:
@@ -63,7 +69,7 @@ async def _install(prefix: Path) -> None:
     downloads = cache_folder("downloads")
     records = await rattler.solve(
         [os.environ.get("BISHOP_CONDA_CHANNEL") or "conda-forge"],
-        [VERILATOR_SPEC],
+        [VERILATOR_SPEC, *_FOR_FST],
         gateway=rattler.Gateway(cache_dir=downloads),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

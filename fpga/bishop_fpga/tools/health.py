@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -18,16 +19,17 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Finding:
-    """One tool's version and origin, or else its problem with the remedy."""
+    """One tool's version, origin and path, or else its problem with the remedy."""
 
     name: str
     version: str | None = None
     origin: str | None = None
     problem: str | None = None
+    path: str | None = None
 
     @property
     def optional(self) -> bool:
-        """Only Gowin boards, `asic` or `flash` need it."""
+        """Only Gowin boards, a SoC, `asic` or `flash` need it."""
         return self.name in REQUIREMENTS and REQUIREMENTS[self.name].remedy is not None
 
 
@@ -66,24 +68,25 @@ def _examine(name: str, install: bool) -> Finding:
         tool = _provide(name) if install else find(name)
     except ToolError as error:
         return Finding(name, problem=str(error))
-    return Finding(name, tool.version, tool.origin)
+    return Finding(name, tool.version, tool.origin, path=tool.location)
 
 
 def _examine_libpython() -> Finding:
     try:
-        libpython()
+        path = libpython()
     except ToolError as error:
         return Finding("libpython", problem=str(error))
-    return Finding("libpython", platform.python_version(), "system")
+    return Finding("libpython", platform.python_version(), "system", path=path)
 
 
 def _provide(name: str) -> Tool:
     if name == "verilator":
         with conda.installation_lock():
-            try:
-                return find(name)
-            except ToolError:
-                conda.install_verilator()
+            with suppress(ToolError):
+                tool = find(name)
+                if not (tool.origin == "conda-forge" and conda.lacks_fst()):
+                    return tool
+            conda.install_verilator()
     tool = find(name)
     if tool.origin == "YoWASP" and not REQUIREMENTS[name].remedy:
         logger.info("Starting %s; its first start compiles it, which can take a minute", name)

@@ -30,6 +30,8 @@ class Tool:
     origin: str
     command: tuple[str, ...]
     environment: Mapping[str, str] = field(default_factory=dict)
+    location: str | None = None
+    """Its program, or the folder of its Python package."""
 
     def run(
         self,

@@ -5,10 +5,11 @@ module board (
 `ifdef SDRAM
     input sdram_clk,
     output sdram_clk_en, sdram_cs, sdram_ras, sdram_cas, sdram_we, sdram_dq_oe,
-    output [1:0] sdram_ba, sdram_dqm,
+    output [$clog2(`BANKS)-1:0] sdram_ba,
+    output [`DATA_BITS/8-1:0] sdram_dqm,
     output [`ROW_BITS-1:0] sdram_a,
-    output [15:0] sdram_dq_o,
-    input [15:0] sdram_dq_i,
+    output [`DATA_BITS-1:0] sdram_dq_o,
+    input [`DATA_BITS-1:0] sdram_dq_i,
 `endif
     input clk, rst, uart_rx,
     output uart_tx

@@ -34,7 +34,7 @@ class TwoClocks {
                    bool(design.sdram_cas),    bool(design.sdram_we), design.sdram_ba,
                    design.sdram_a,            design.sdram_dqm,      std::nullopt};
     if (design.sdram_dq_oe) pins.dq = design.sdram_dq_o;
-    const uint16_t answer = sdram.clock(++sdram_cycles * sdram_period_ns, pins);
+    const uint32_t answer = sdram.clock(++sdram_cycles * sdram_period_ns, pins);
     design.sdram_clk = 1;
     design.eval();
     design.sdram_dq_i = answer;

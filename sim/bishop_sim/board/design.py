@@ -11,7 +11,7 @@ from amaranth.lib import io, wiring
 from amaranth.lib.wiring import In, Out
 
 from bishop_fpga.boards import Board
-from bishop_fpga.sdram.chip import DATA_BITS, Chip
+from bishop_fpga.sdram.chip import Chip
 from bishop_fpga.system import System
 from bishop_hw.bus import MemoryBus, RegisterBus
 from bishop_hw.config import Config
@@ -28,8 +28,8 @@ class SdramPins:
     """I/O ports for a controller, and the `members` that show their levels outside a Component."""
 
     def __init__(self, chip: Chip) -> None:
-        self._widths = {"clk_en": 1, "ba": 2, "a": chip.row_bits, "dqm": DATA_BITS // 8}
-        self._widths |= dict.fromkeys(_ACTIVE_LOW, 1)
+        self._widths = {"ba": chip.banks // 2, "a": chip.row_bits, "dqm": chip.data_bits // 8}
+        self._widths |= dict.fromkeys(("clk_en", *_ACTIVE_LOW), 1)
         outputs = {
             name: io.SimulationPort(
                 io.Direction.Output, width, invert=name in _ACTIVE_LOW, name=name
@@ -37,11 +37,11 @@ class SdramPins:
             for name, width in self._widths.items()
         }
         self.ports = SimpleNamespace(
-            **outputs, dq=io.SimulationPort(io.Direction.Bidir, DATA_BITS, name="dq")
+            **outputs, dq=io.SimulationPort(io.Direction.Bidir, chip.data_bits, name="dq")
         )
         self.members = {f"sdram_{name}": Out(width) for name, width in self._widths.items()} | {
-            "sdram_dq_i": In(DATA_BITS),
-            "sdram_dq_o": Out(DATA_BITS),
+            "sdram_dq_i": In(chip.data_bits),
+            "sdram_dq_o": Out(chip.data_bits),
             "sdram_dq_oe": Out(1),
         }
 
@@ -118,7 +118,9 @@ def build_simulator(board: Board, accelerator: wiring.Component | None = None) -
     defines = {"PROBE_BITS": PROBE.size}
     if board.sdram:
         sources |= read_sources("clocks.h", "sdram.h")
-        defines |= {"SDRAM": 1, "ROW_BITS": board.sdram.chip.row_bits}
+        chip = board.sdram.chip
+        defines |= {"SDRAM": 1, "ROW_BITS": chip.row_bits}
+        defines |= {"BANKS": chip.banks, "DATA_BITS": chip.data_bits}
     sources["board.svh"] = "".join(f"`define {name} {value}\n" for name, value in defines.items())
     return verilator.build(sources, "board")
 

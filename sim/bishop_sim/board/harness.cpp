@@ -26,11 +26,8 @@ enum Kind : uint32_t {
 class Platform : public TwoClocks<Vboard> {
  public:
   using TwoClocks::TwoClocks;
-  uint32_t peek(uint32_t word) { return sdram[2 * word] | uint32_t{sdram[2 * word + 1]} << 16; }
-  void poke(uint32_t word, uint32_t value) {
-    sdram[2 * word] = value;
-    sdram[2 * word + 1] = value >> 16;
-  }
+  uint32_t peek(uint32_t word) { return sdram.word(word); }
+  void poke(uint32_t word, uint32_t value) { sdram.set_word(word, value); }
 };
 #else
 #include "Vboard__Dpi.h"

@@ -1,4 +1,4 @@
-// A 16-bit, four-bank SDR SDRAM at its pins. It throws on any breach of the chip's timings,
+// An SDR SDRAM of 16 or 32 bits, at its pins. It throws on any breach of the chip's timings,
 // refresh or command rules. It works in the datasheet's nanoseconds, so it shares no arithmetic
 // with the controller. Setup and hold times within a cycle are not modelled.
 #pragma once
@@ -16,24 +16,26 @@
 struct SdramPins {
   bool cke, cs_n, ras_n, cas_n, we_n;
   unsigned ba, a, dqm;
-  std::optional<uint16_t> dq;  // what the controller drives, if anything
+  std::optional<uint32_t> dq;  // what the controller drives, if anything
 };
 
 class Sdram {
  public:
   explicit Sdram(const Settings& chip)
-      : row_bits(chip["row_bits"]), column_bits(chip["column_bits"]), t_ck(chip["t_ck"]),
+      : data_bits(chip["data_bits"]), data_mask(~0u >> (32 - data_bits)),
+        row_bits(chip["row_bits"]), column_bits(chip["column_bits"]), t_ck(chip["t_ck"]),
         t_rcd(chip["t_rcd"]), t_rp(chip["t_rp"]), t_ras(chip["t_ras"]), t_rc(chip["t_rc"]),
         t_rrd(chip["t_rrd"]), t_wr(chip["t_wr"]), t_rfc(chip["t_rfc"]), t_mrd(chip["t_mrd"]),
         t_ras_max(chip["t_ras_max"]), t_ref(chip["t_ref"]), t_power_up(chip["t_power_up"]),
         power_up_refreshes(chip["power_up_refreshes"]),
-        cells(size_t{kBanks} << (row_bits + column_bits)), row_deadlines(1 << row_bits) {
+        banks(chip["banks"]), cells(banks.size() << (row_bits + column_bits)),
+        row_deadlines(1 << row_bits) {
     uint32_t scrambled = 0;  // a real chip does not wake up empty
-    for (auto& cell : cells) cell = (scrambled += 0x9E3779B9) >> 16;
+    for (auto& cell : cells) cell = (scrambled += 0x9E3779B9) >> (32 - data_bits);
   }
 
   // Takes the pins at a rising edge. Returns what the data pins will show at the next one.
-  uint16_t clock(double time_ns, const SdramPins& pins) {
+  uint32_t clock(double time_ns, const SdramPins& pins) {
     now = time_ns;
     require_since(last_edge, t_ck, "tCK");
     last_edge = now;
@@ -43,13 +45,20 @@ class Sdram {
     return move_data(pins);
   }
 
-  // The cell at a flat address: row, bank, column from the top down.
-  uint16_t& operator[](size_t index) { return cells.at(index); }
+  // 32 bits at a flat address: row, bank, column from the top down.
+  uint32_t word(size_t index) const {
+    return data_bits == 32 ? cells.at(index) : cells.at(2 * index) | cells.at(2 * index + 1) << 16;
+  }
+
+  void set_word(size_t index, uint32_t value) {
+    for (unsigned bit = 0; bit < 32; bit += data_bits)
+      cells.at((32 * index + bit) / data_bits) = value >> bit & data_mask;
+  }
 
   uint64_t data_cycles = 0;
 
  private:
-  static constexpr unsigned kBanks = 4, kA10 = 1 << 10;
+  static constexpr unsigned kA10 = 1 << 10;
   static constexpr double kLongAgo = -1e18, kRounding = 1e-3;
   enum Command { kSetMode, kRefresh, kPrecharge, kActivate, kWrite, kRead, kStop, kNop };
 
@@ -70,11 +79,11 @@ class Sdram {
     require_since(refreshed, t_rfc, "tRFC");
     require_since(mode_set, t_mrd, "tMRD");
     switch (command) {
-      case kActivate: return activate(banks[pins.ba], pins.a);
+      case kActivate: return activate(banks.at(pins.ba), pins.a);
       case kRead:
       case kWrite: return start_burst(command == kWrite, pins);
       case kPrecharge:
-        for (unsigned index = 0; index < kBanks; index++)
+        for (unsigned index = 0; index < banks.size(); index++)
           if (pins.a & kA10 || index == pins.ba) precharge(index);
         return;
       case kRefresh: return refresh();
@@ -149,7 +158,7 @@ class Sdram {
       require(!bank.open || now - bank.activated <= t_ras_max, "tRAS maximum");
   }
 
-  uint16_t move_data(const SdramPins& pins) {
+  uint32_t move_data(const SdramPins& pins) {
     // The chip lets go of the bus within the cycle after its last word.
     require(!(pins.dq && (outputs[0] || was_driving)), "both sides drive the data pins");
     was_driving = outputs[0].has_value();
@@ -158,11 +167,12 @@ class Sdram {
 
     if (burst.left) {
       Bank& bank = banks[burst.bank];
-      const size_t page = size_t{bank.row} * kBanks + burst.bank;
-      uint16_t& cell = cells[page << column_bits | burst.column];
+      const size_t page = size_t{bank.row} * banks.size() + burst.bank;
+      uint32_t& cell = cells[page << column_bits | burst.column];
       if (burst.write) {
-        const uint16_t kept = (pins.dqm & 1 ? 0x00FF : 0) | (pins.dqm & 2 ? 0xFF00 : 0);
-        require(pins.dq || kept == 0xFFFF, "write with the data pins floating");
+        uint32_t kept = 0;
+        for (unsigned byte = 0; byte < 4; byte++) kept |= (pins.dqm >> byte & 1) * 0xFFu << 8 * byte;
+        require(pins.dq || kept == data_mask, "write with the data pins floating");
         cell = (cell & kept) | (pins.dq.value_or(0) & ~kept);
         bank.written = now;
       } else if (cas_latency > 2 || !pins.dqm) {
@@ -173,7 +183,7 @@ class Sdram {
       burst.left--;
       data_cycles++;
     }
-    return outputs[0] ? *outputs[0] : uint16_t(noise());
+    return outputs[0] ? *outputs[0] : uint32_t(noise()) & data_mask;
   }
 
   void require(bool holds, const char* rule) const {
@@ -186,17 +196,17 @@ class Sdram {
     require(now - event >= minimum - kRounding, rule);
   }
 
-  const unsigned row_bits, column_bits;
+  const unsigned data_bits, data_mask, row_bits, column_bits;
   const double t_ck, t_rcd, t_rp, t_ras, t_rc, t_rrd, t_wr, t_rfc, t_mrd;
   const double t_ras_max, t_ref, t_power_up;
   const unsigned power_up_refreshes;
 
-  std::vector<uint16_t> cells;
+  std::vector<Bank> banks;
+  std::vector<uint32_t> cells;
   std::vector<double> row_deadlines;
   std::minstd_rand noise;
-  std::array<Bank, kBanks> banks;
   Burst burst;
-  std::array<std::optional<uint16_t>, 3> outputs;  // for the next three edges
+  std::array<std::optional<uint32_t>, 3> outputs;  // for the next three edges
   bool mode_is_set = false, was_driving = false;
   unsigned burst_length = 1, cas_latency = 3;
   uint64_t refreshes = 0;

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from bishop_fpga.boards import BUS_BITS, Board
-from bishop_fpga.sdram.chip import DATA_BITS
+from bishop_fpga.boards import Board
 from bishop_hw.config import Config
 
 _BLOCK_RAM_LATENCY = 4
 _SDRAM_EFFICIENCY = 0.95
+_SDRAM_CYCLES_PER_WORD = 2
 _SDRAM_LATENCY = (7, 17)
 """Cycles of the core's clock, and of the SDRAM's."""
 
@@ -26,4 +26,4 @@ class Memory:
             return Memory(_BLOCK_RAM_LATENCY, 2)
         ratio = board.sdram.clock_mhz / board.clock_mhz
         latency = _SDRAM_LATENCY[0] + _SDRAM_LATENCY[1] / ratio
-        return Memory(latency, _SDRAM_EFFICIENCY * ratio * DATA_BITS / BUS_BITS)
+        return Memory(latency, _SDRAM_EFFICIENCY * ratio / _SDRAM_CYCLES_PER_WORD)
