@@ -1,4 +1,4 @@
-"""The three things that run a program: the golden model, RTL simulation and a board."""
+"""What runs a program: the golden model, RTL simulation, a simulated SoC and a board."""
 
 import logging
 from collections.abc import Generator, Iterator
@@ -23,6 +23,7 @@ from bishop_sim.compare import Comparison, compare_run
 from bishop_sim.monitor import Retired, collect_spikes, read_run
 from bishop_sim.profile import LayerProfile, profile, summarise
 from bishop_sim.program import board_of, is_duplex
+from bishop_sim.soc import run_in_soc
 from bishop_sim.system.design import MemorySettings
 from bishop_sim.system.fast import simulate
 from bishop_sw.compiler import Program
@@ -158,6 +159,18 @@ class Rtl(Backend):
             spikes=collect_spikes(program, retired) if self.spikes else None,
             layers=profile(program, retired, run.counters, duplex=duplex) if self.layers else None,
         )
+
+
+@dataclass(frozen=True)
+class InSoc(Backend):
+    """The IP core in a simulated LiteX SoC, driven by firmware."""
+
+    def runs(
+        self, program: Program, batches: Iterator[Samples]
+    ) -> Generator[HardwareRun, None, None]:
+        while some := list(islice(batches, _RUNS_PER_BOARD_SIMULATION)):
+            for run in run_in_soc(program, np.concatenate(some)):
+                yield HardwareRun.of(program, run.outcome)
 
 
 @dataclass(frozen=True)
