@@ -9,8 +9,13 @@ from torch.nn import functional
 from bishop_hw import numbers
 from bishop_hw.config import Config
 from bishop_sim.benches.cases import Head, Product, Selection
-from bishop_sim.benches.workloads import HIGHEST_WEIGHT, fitted_head, middle_tokens, product
-from bishop_sw.graph import sparsity
+from bishop_sim.benches.workloads import (
+    HIGHEST_WEIGHT,
+    fitted_head,
+    middle_tokens,
+    product,
+    selection,
+)
 from bishop_sw.graph.nodes import ECP_BUNDLE
 from bishop_sw.models import Model, SelfAttention
 from bishop_sw.models.activity import evaluating, hooked
@@ -65,7 +70,7 @@ def model_selections(
         if name.endswith(("q_conv", "q_linear")):
             logits = head(spikes[:: len(images)].flatten(2).mT[:, : config.max_tokens]).detach()
             in_units = (logits * (1 << numbers.LOGIT_FRACTION_BITS)).round()
-            cases[name] = _selection(in_units, keep=-(-2 * logits.shape[1] // 5))
+            cases[name] = selection(in_units, keep=-(-2 * logits.shape[1] // 5))
     return cases
 
 
@@ -79,28 +84,19 @@ def edge_selections(config: Config) -> dict[str, Selection]:
     swinging = torch.tensor([-top, top - 1]).repeat(numbers.MAX_SCORED_STEPS // 2)
     whole_table = torch.arange(-2200, 2200, 11).view(4, 25, 4)
     return {
-        "widest_swing": _selection(swinging.view(-1, 1, 1).repeat(1, 2, 1), keep=1),
-        "most_evidence": _selection(
-            torch.full((1, 1, numbers.MAX_SCORED_CLASSES), top - 1), keep=1
-        ),
-        "whole_table": _selection(whole_table, keep=24),
-        "all_equal": _selection(torch.zeros(1, config.max_tokens, 1), keep=config.max_tokens // 3),
-        "all_lowest": _selection(
+        "widest_swing": selection(swinging.view(-1, 1, 1).repeat(1, 2, 1), keep=1),
+        "most_evidence": selection(torch.full((1, 1, numbers.MAX_SCORED_CLASSES), top - 1), keep=1),
+        "whole_table": selection(whole_table, keep=24),
+        "all_equal": selection(torch.zeros(1, config.max_tokens, 1), keep=config.max_tokens // 3),
+        "all_lowest": selection(
             logits(9, 1, config.max_tokens, 1),
             keep=config.max_tokens,
             ranks=torch.full((config.max_tokens,), -top),
         ),
-        "ragged": _selection(
+        "ragged": selection(
             logits(900, config.steps + 1, 13, config.channels + 1), keep=5, ranks=logits(2, 13)
         ),
     }
-
-
-def _selection(logits: Tensor, *, keep: int, ranks: Tensor | None = None) -> Selection:
-    scores = sparsity.uncertainty(logits).flatten()
-    ranks = scores // len(logits) if ranks is None else ranks
-    parts = (logits, scores, ranks, sparsity.kept_tokens(ranks, keep))
-    return Selection(*(part.long().numpy() for part in parts))
 
 
 def _calls(model, images, kind):

@@ -6,11 +6,13 @@ anew each time. Here only the top module is visible to the bench, and builds are
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -18,10 +20,11 @@ from xml.etree import ElementTree
 from cocotb_tools import config as cocotb_config
 
 from bishop_fpga import tools
-from bishop_hw.errors import CheckError, InputError
+from bishop_hw.errors import CheckError, ToolError
 from bishop_hw.files import atomic_file
 from bishop_sim import verilator
 from bishop_sim.junit import add_properties
+from bishop_sim.waveform import Waveform
 
 _PARAMETERS_VARIABLE = "BISHOP_BENCH_PARAMETERS"
 
@@ -49,7 +52,8 @@ def run_bench(
     plusargs: Sequence[str] = (),
     results: Path | None = None,
     properties: Mapping[str, str] | None = None,
-    waveform: Path | None = None,
+    waveform: Waveform | Path | None = None,
+    design: str | None = None,
     seed: int = 0,
     time_limit: float | None = None,
     on_poll: Callable[[], object] | None = None,
@@ -58,14 +62,14 @@ def run_bench(
 
     The bench sees the ports and signals of `top`, but nothing below it. It runs in a scratch
     folder, so paths in `parameters` and `plusargs` must be absolute. `results` gets JUnit XML,
-    with `properties`, and `waveform` a VCD file, whether or not the tests pass. A bench that
-    crashes or runs no test raises an error.
+    with `properties`, and `waveform` is written whether or not the tests pass. Its scope lies in
+    `design`, by default the top. A bench that crashes or runs no test raises an error.
     """
-    if waveform and waveform.suffix.lower() != ".vcd":
-        raise InputError(f"Waveforms are written as VCD. Name it {waveform.stem}.vcd.")
-    executable = _build(sources, top, traced=waveform is not None)
+    waveform = Waveform(waveform) if isinstance(waveform, Path) else waveform
+    tracing = waveform.arguments(sources, design or top) if waveform else []
+    executable = _build(sources, top, waveform)
     with tools.scratch_folder() as folder:
-        log, junit, dump = folder / "cocotb.log", folder / "results.xml", folder / "dump.vcd"
+        log, junit, dump = folder / "cocotb.log", folder / "results.xml", folder / "dump"
         (folder / "parameters.json").write_text(json.dumps(dict(parameters or {})), "utf-8")
         environment = {
             **_embedding(),
@@ -76,14 +80,17 @@ def run_bench(
             "COCOTB_RANDOM_SEED": str(seed),
         }
         simulator = tools.Tool(f"The bench of {top}", "", "built", (str(executable),), environment)
-        arguments = [*(["--trace", "--trace-file", dump.name] if waveform else []), *plusargs]
+        arguments = [
+            *(["--trace", "--trace-file", dump.name, *tracing] if waveform else []),
+            *plusargs,
+        ]
         status = simulator.run(
             arguments, cwd=folder, log=log, time_limit=time_limit, check=False, on_poll=on_poll
         )
 
         if properties and junit.exists():
             add_properties(junit, properties)
-        for written, wanted in ((junit, results), (dump, waveform)):
+        for written, wanted in ((junit, results), (dump, waveform and waveform.path)):
             if wanted and written.exists():
                 with atomic_file(wanted) as scratch:
                     shutil.copyfile(written, scratch)
@@ -99,17 +106,30 @@ def run_bench(
     return BenchResult(tests, failures, kept)
 
 
-def _build(sources: Mapping[str, str], top: str, *, traced: bool) -> Path:
+def _build(sources: Mapping[str, str], top: str, waveform: Waveform | None) -> Path:
     main = cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp"
     glue = {
         "cocotb_public.vlt": f'`verilator_config\npublic_flat_rw -module "{top}" -var "*"\n',
-        "cocotb_main.cpp": main.read_text(encoding="utf-8"),
+        f"cocotb_main.{'inc' if waveform else 'cpp'}": main.read_text(encoding="utf-8"),
     }
+    if waveform:
+        glue["waveform.cpp"] = (files("bishop_sim") / "waveform.cpp").read_text("utf-8")
     libraries = shlex.quote(str(cocotb_config.libs_dir)).replace("$", "$$").replace("#", r"\#")
     flags = ["--vpi", "--timing", "--timescale", "1ns/1ps", "--prefix", "Vtop"]
     flags += ["-LDFLAGS", f"-Xlinker -rpath -Xlinker {libraries} -L{libraries}"]
     flags += ["-LDFLAGS", "-lcocotbvpi_verilator"]
-    return verilator.build({**sources, **glue}, top, [*flags, *(["--trace"] if traced else [])])
+    try:
+        return verilator.build(
+            {**sources, **glue}, top, flags + ([waveform.flag] if waveform else [])
+        )
+    except ToolError as error:
+        if not re.search(r"(zlib|lz4)\.h", str(error)):
+            raise
+        raise ToolError(
+            "FST needs the headers of zlib and LZ4. Run `bishop doctor --install`, or with a "
+            "system Verilator install them (on Debian, zlib1g-dev and liblz4-dev). "
+            "A .vcd needs neither."
+        ) from error
 
 
 def _embedding() -> dict[str, str]:

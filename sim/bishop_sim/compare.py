@@ -1,6 +1,6 @@
 """Compares what the RTL made in one run with the golden model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ class Mismatch:
     channel: int
     rtl: int
     golden: int
+    cycle: int | None = field(default=None, compare=False)
+    """When the RTL made it, from the start of the simulation."""
 
     def __str__(self) -> str:
         return (
@@ -71,10 +73,12 @@ def compare_run(
             token = (tile.rows.start + row) * whole.shape[-1] + tile.columns.start + column
             spike = int(tile.spikes[step, channel, row, column])
             place = (tile.steps.start + step, token, int(tile.channels[channel]))
-            found.append(Mismatch(first_sample + tile.sample, tile.node, *place, spike, 1 - spike))
+            sample, cycle = first_sample + tile.sample, tile.cycle_of(step, channel, row, column)
+            found.append(Mismatch(sample, tile.node, *place, spike, 1 - spike, cycle))
     if unseen and retired is not None:
         raise CheckError(f"The RTL gave no spikes of layer {min(unseen)!r}.")
 
+    ended = retired[-1].ended_at if retired else None
     outputs = [(graph.nodes[-1].name, logits[:, None], golden.logits[:, None])]
     for (name, _), sums, wanted in zip(graph.readouts, readouts, golden.readouts, strict=True):
         order[f"{name} (readout)"] = order[name] + 0.5  # after the spikes that it counts
@@ -85,7 +89,7 @@ def compare_run(
         mismatches += len(differences)
         for sample, step, channel in differences[:1].tolist():
             values = int(given[sample, step, channel]), int(wanted[sample, step, channel])
-            found.append(Mismatch(first_sample + sample, name, step, 0, channel, *values))
+            found.append(Mismatch(first_sample + sample, name, step, 0, channel, *values, ended))
     first = min(
         found, key=lambda m: (m.sample, order[m.layer], m.step, m.token, m.channel), default=None
     )

@@ -1,7 +1,8 @@
 """Reads what monitor.sv logged: the spikes and the counters of each compute instruction."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.resources import files
 from typing import NamedTuple, TextIO
 
@@ -25,6 +26,9 @@ class Retired:
 
     cells: dict[int, int] = field(default_factory=dict)
     counters: dict[Counter, int] = field(default_factory=dict)
+    written_at: dict[int, int] = field(default_factory=dict)
+    ended_at: int = 0
+    """Like the cells' `written_at`, in cycles from the start of the simulation."""
 
 
 class SpikeTile(NamedTuple):
@@ -37,6 +41,8 @@ class SpikeTile(NamedTuple):
     rows: slice
     columns: slice
     spikes: NDArray[np.integer]
+    cycle_of: Callable[[int, int, int, int], int]
+    """When the spike at an index of `spikes` was written."""
 
 
 def read_run(log: TextIO) -> list[Retired]:
@@ -44,12 +50,14 @@ def read_run(log: TextIO) -> list[Retired]:
     run, current = [], Retired()
     while line := log.readline():
         match line.split():
-            case ["spikes", address, word]:
+            case ["spikes", address, word, cycle]:
                 current.cells[int(address, 16)] = int(word, 16)
-            case ["retire", packed]:
+                current.written_at[int(address, 16)] = int(cycle)
+            case ["retire", packed, cycle]:
                 totals = int(packed, 16).to_bytes(4 * len(Counter), "little")
                 counts = np.frombuffer(totals, "<u4").tolist()
                 current.counters = dict(zip(Counter, counts, strict=True))
+                current.ended_at = int(cycle)
                 run.append(current)
                 current = Retired()
             case ["end"]:
@@ -69,7 +77,8 @@ def spike_tiles(program: Program, run: list[Retired]) -> Iterator[SpikeTile]:
             continue
         shape = (origin["groups"], origin["chunks"], origin["rows"], origin["columns"])
         strides = (origin["group_stride"], origin["chunk_stride"], origin["row_stride"], 1)
-        addresses = (origin["start"] + np.tensordot(strides, np.indices(shape), 1)).ravel().tolist()
+        grid = origin["start"] + np.tensordot(strides, np.indices(shape), 1)
+        addresses = grid.ravel().tolist()
         if retired.cells.keys() != set(addresses):
             raise CheckError(f"The RTL wrote the spikes of layer {node!r} to the wrong cells.")
 
@@ -88,7 +97,19 @@ def spike_tiles(program: Program, run: list[Retired]) -> Iterator[SpikeTile]:
             slice(origin["first_row"], origin["first_row"] + origin["rows"]),
             slice(origin["first_column"], origin["first_column"] + origin["columns"]),
             spikes,
+            partial(_cycle_of, retired, grid, places[channels] // config.channels, config.steps),
         )
+
+
+def _cycle_of(
+    retired: Retired,
+    addresses: NDArray[np.integer],
+    groups: NDArray[np.integer],
+    steps: int,
+    *at: int,
+) -> int:
+    step, channel, row, column = at
+    return retired.written_at[addresses[groups[channel], step // steps, row, column]]
 
 
 def collect_spikes(program: Program, run: list[Retired]) -> dict[str, NDArray[np.uint8]]:

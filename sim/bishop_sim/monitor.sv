@@ -12,14 +12,18 @@ module monitor (
   string path;
   int log = 0;
   logic was_running = 0;
+  longint cycle = 0;
 
   initial if ($value$plusargs("monitor=%s", path)) log = $fopen(path, "w");
+
+  always @(posedge clk) cycle <= cycle + 1;
 
   always @(posedge clk)
     if (log != 0 && !rst) begin
       was_running <= probe.running;
-      if (probe.spikes_valid) $fdisplay(log, "spikes %0h %0h", probe.spikes_address, probe.spikes);
-      if (probe.retire) $fdisplay(log, "retire %0h", probe.counters);
+      if (probe.spikes_valid)
+        $fdisplay(log, "spikes %0h %0h %0d", probe.spikes_address, probe.spikes, cycle);
+      if (probe.retire) $fdisplay(log, "retire %0h %0d", probe.counters, cycle);
       if (was_running && !probe.running) begin
         $fdisplay(log, "end");
         $fflush(log);

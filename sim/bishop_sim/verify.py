@@ -18,6 +18,7 @@ from bishop_sim.cocotb_runner import run_bench
 from bishop_sim.compare import Comparison, Mismatch
 from bishop_sim.junit import PROGRAM_PROPERTY
 from bishop_sim.system.design import MemoryFile, MemorySettings, system_sources
+from bishop_sim.waveform import Waveform
 from bishop_sw.compiler import Program
 
 RELOCATED = MemorySettings(base=0x8000_0FE0)
@@ -43,7 +44,7 @@ def verify(
     *,
     memory: MemorySettings = RELOCATED,
     junit: Path | None = None,
-    waveform: Path | None = None,
+    waveform: Waveform | Path | None = None,
     stored: Path | None = None,
 ) -> Verdict:
     """Run `samples` one after another, with no reset between them. Raises if a run fails to end.
@@ -74,6 +75,7 @@ def verify(
                 results=junit,
                 properties={PROGRAM_PROPERTY: digest(stored or folder / "program")},
                 waveform=waveform,
+                design="clocked.system.accelerator",
                 on_poll=lambda: bar.update(results.read_bytes().count(b"\n") - bar.n),
             )
         lines = msgspec.json.Decoder(tuple[Comparison, int]).decode_lines(results.read_bytes())

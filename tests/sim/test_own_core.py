@@ -63,7 +63,7 @@ def test_each_core_takes_the_place_of_its_base_in_copies_too():
 def test_an_edit_to_a_core_is_not_served_from_the_cache(tmp_path, monkeypatch):
     made = []
 
-    def generate(config, unit):
+    def generate(config, unit, **_):
         made.append(config)
         return {"bishop_accelerator.v": str(len(made))}
 

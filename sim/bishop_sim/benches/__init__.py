@@ -1,5 +1,5 @@
 """A cocotb bench for each unit alone. `run.run_unit` starts one on some cases.
 
-`workloads`, `unfoldings` and `firings` make the cases. Only they import torch, so the simulator's
-own Python starts without it.
+`workloads`, `unfoldings`, `firings` and `layers` make the cases. Only they import torch, so the
+simulator's own Python starts without it.
 """

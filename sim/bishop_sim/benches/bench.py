@@ -15,13 +15,13 @@ from cocotb.triggers import Timer
 
 from bishop_hw.config import Config
 from bishop_sim.cocotb_runner import bench_parameters
+from bishop_sim.waveform import CLOCK_NS
 
 CONFIG = Config(**bench_parameters()["config"])
 CASES = Path(bench_parameters()["cases"])
 TIMED: bool = bench_parameters().get("timed", True)
 """Whether the unit is the built-in one, whose cycles the benches know."""
 
-HALF_CYCLE_NS = 5
 LONG_PAUSE = 200
 """Cycles in which any queue fills or runs dry."""
 QUIET_CYCLES = 64
@@ -153,7 +153,7 @@ class Bench:
         self._sinks = [Sink(dut, unit, name, stalls) for name in outputs]
         self._neighbours: list[Neighbour] = [*self._sources, *self._sinks, *neighbours]
         self._counters = {name: dut[name] for name in counters}
-        self._half_cycle = Timer(HALF_CYCLE_NS, "ns")
+        self._half_cycle = Timer(CLOCK_NS // 2, "ns")
 
     async def reset(self) -> None:
         """One cycle of reset, on whatever state the test before left behind."""

@@ -50,7 +50,7 @@ def edge_firings(config: Config) -> dict[str, Firing]:
             multipliers = 2 ** (16 * torch.rand(channels, generator=random))
             biases[:2] = torch.tensor([-_TOP - 1, _TOP])
         scales = torch.stack([multipliers.long().clamp(min=1), shifts, biases])
-        return _firing(passes, scales, drain, config, random)
+        return fired(passes, scales, drain, config, random)
 
     one_by_one: Any = {"tokens": 1, "one_token": True}
     cases = {
@@ -103,9 +103,10 @@ def edge_firings(config: Config) -> dict[str, Firing]:
     return cases
 
 
-def _firing(
+def fired(
     passes: Tensor, scales: Tensor, drain: isa.Drain, config: Config, random: torch.Generator
 ) -> Firing:
+    """What the generator makes of `passes`. `random` gives the residual."""
     used = scales
     if drain.shared_scale:
         used = scales[:, : config.channels].repeat(1, scales.shape[1] // config.channels)
@@ -118,10 +119,10 @@ def _firing(
     residual = torch.randint(-20_000, 10_000, scaled.shape, generator=random)
     values = _clamped(scaled + residual * drain.residual.enable, numbers.STREAM_BITS)
     steps = len(values) - config.steps + int(_final_step(config.steps).argmax()) + 1
-    fired = _fired(values[:steps], drain.neurons)
-    spikes = _pooled(fired, drain.pool) if drain.pool.of_spikes else fired
+    unpooled = _spikes(values[:steps], drain.neurons)
+    spikes = _pooled(unpooled, drain.pool) if drain.pool.of_spikes else unpooled
     tensors = {"passes": passes, "scales": scales, "residual": residual, "values": values}
-    tensors |= {"fired": fired, "spikes": spikes}
+    tensors |= {"fired": unpooled, "spikes": spikes}
     return Firing(**{name: tensor.numpy() for name, tensor in tensors.items()}, drain=drain)
 
 
@@ -153,7 +154,7 @@ def _pooled(tensor: Tensor, pool: isa.MaxPool) -> Tensor:
     return functional.max_pool2d(padded, 3 if pool.overlap else 2, 2).long()
 
 
-def _fired(values: Tensor, neurons: isa.Neurons) -> Tensor:
+def _spikes(values: Tensor, neurons: isa.Neurons) -> Tensor:
     carry, spikes = torch.zeros_like(values[0]), []
     for value in values >> neurons.bit & 1 if neurons.one_bit else values:
         membrane = _clamped(carry + value, numbers.MEMBRANE_BITS)

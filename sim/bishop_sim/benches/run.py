@@ -11,8 +11,16 @@ from bishop_hw.verilog import top_name
 from bishop_sim.benches.cases import Case, save_cases
 from bishop_sim.cocotb_runner import BenchResult, run_bench
 from bishop_sim.system.design import cached_sources
+from bishop_sim.waveform import Waveform
 
 BENCHES = ("stratifier", "dense", "sparse", "attention", "selector", "scanner", "generator")
+
+
+def check_unit(config: Config, unit: str) -> None:
+    if unit not in BENCHES:
+        raise InputError(f"There is no bench of {unit!r}. Choose one of: {', '.join(BENCHES)}.")
+    if unit == "stratifier" and not (config.dense_lanes and config.sparse_lanes):
+        raise InputError("With one core the stratifier is only a wire. Give a config with both.")
 
 
 def run_unit(
@@ -21,7 +29,8 @@ def run_unit(
     cases: Mapping[str, Case],
     *,
     seed: int = 0,
-    waveform: Path | None = None,
+    results: Path | None = None,
+    waveform: Waveform | Path | None = None,
 ) -> BenchResult:
     """Run every case under each kind of traffic.
 
@@ -29,10 +38,7 @@ def run_unit(
     and the others products. A core of one's own is held to the results and the rules of streams,
     and may take any number of cycles.
     """
-    if unit not in BENCHES:
-        raise InputError(f"There is no bench of {unit!r}. Choose one of: {', '.join(BENCHES)}.")
-    if unit == "stratifier" and not (config.dense_lanes and config.sparse_lanes):
-        raise InputError("With one core the stratifier is only a wire. Give a config with both.")
+    check_unit(config, unit)
     with tools.scratch_folder() as folder:
         save_cases(folder, cases)
         return run_bench(
@@ -45,5 +51,6 @@ def run_unit(
                 "timed": unit not in own_cores(config),
             },
             seed=seed,
+            results=results,
             waveform=waveform,
         )

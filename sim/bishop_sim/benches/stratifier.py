@@ -10,7 +10,7 @@ from bishop_hw import isa, latencies
 from bishop_hw.gateware.cores.stratifier import Stratifier
 from bishop_sim.benches.bench import CONFIG, Bench, Traffic, named
 from bishop_sim.benches.cases import Integers, Product, assert_same
-from bishop_sim.benches.products import PRODUCTS, bundle_words, scattered_blocks, tiles_of
+from bishop_sim.benches.products import PRODUCTS, bundle_words, tiles_of
 
 QUARTERS = 1 << isa.THRESHOLD_FRACTION_BITS
 ALL_SPARSE = CONFIG.rows * QUARTERS
@@ -19,7 +19,7 @@ ALL_SPARSE = CONFIG.rows * QUARTERS
 async def check_split(bench: Bench, spikes: Integers, threshold: int) -> None:
     """Each bundle is on the side that its spikes ask for, and the other side has a zero."""
     tiles = tiles_of(spikes)
-    blocks = scattered_blocks(tiles.shape[1])
+    blocks = random.choices(range(CONFIG.weight_blocks), k=tiles.shape[1])
     words = bundle_words(tiles, blocks)
     await bench.cycle(threshold=threshold)
     received = await bench.exchange(words, expect=len(words))

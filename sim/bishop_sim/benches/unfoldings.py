@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from bishop_hw import numbers
@@ -10,6 +11,30 @@ from bishop_sim.benches.cases import Unfolding
 from bishop_sw.graph.nodes import Pair
 
 _LEAST = -(1 << numbers.STREAM_BITS - 1)
+
+
+def unfolded(
+    source: Tensor,
+    kernel: Pair,
+    stride: Pair,
+    padding: Pair,
+    *,
+    pooling: bool,
+    maximum: bool,
+    weights_by_plane: bool = False,
+) -> Unfolding:
+    sides = (padding[1], padding[1], padding[0], padding[0])
+    padded = functional.pad(source, sides, value=_LEAST if maximum else 0)
+    windows = padded.unfold(3, kernel[0], stride[0]).unfold(4, kernel[1], stride[1])
+    return Unfolding(
+        source=source.numpy(),
+        windows=windows.permute(0, 1, 2, 5, 6, 3, 4).numpy(),
+        stride=np.array(stride),
+        padding=np.array(padding),
+        pooling=pooling,
+        maximum=maximum,
+        weights_by_plane=weights_by_plane,
+    )
 
 
 def edge_unfoldings(config: Config) -> dict[str, Unfolding]:
@@ -32,18 +57,8 @@ def edge_unfoldings(config: Config) -> dict[str, Unfolding]:
         shape = (planes, chunks * config.steps, groups * config.channels, *size)
         low, high = (_LEAST, -_LEAST) if pooling else (0, 2)
         source = torch.randint(low, high, shape, generator=random)
-        sides = (padding[1], padding[1], padding[0], padding[0])
-        padded = functional.pad(source, sides, value=_LEAST if maximum else 0)
-        windows = padded.unfold(3, kernel[0], stride[0]).unfold(4, kernel[1], stride[1])
-        return Unfolding(
-            source=source.numpy(),
-            windows=windows.permute(0, 1, 2, 5, 6, 3, 4).numpy(),
-            stride=np.array(stride),
-            padding=np.array(padding),
-            pooling=pooling,
-            maximum=maximum,
-            weights_by_plane=weights_by_plane,
-        )
+        kinds = {"pooling": pooling, "maximum": maximum, "weights_by_plane": weights_by_plane}
+        return unfolded(source, kernel, stride, padding, **kinds)
 
     return {
         "one_cell": unfolding((1, 1)),

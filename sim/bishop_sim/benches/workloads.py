@@ -1,4 +1,4 @@
-"""Cases for the benches of the cores. torch gives every result."""
+"""Cases for the benches of the cores and the selector. torch gives every result."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bishop_hw import numbers
 from bishop_hw.config import Config
-from bishop_sim.benches.cases import Head, Product
+from bishop_sim.benches.cases import Head, Product, Selection
 from bishop_sw.graph import sparsity
 from bishop_sw.graph.nodes import ECP_BUNDLE, Pair
 
@@ -106,7 +106,12 @@ def product(spikes: Tensor, weights: Tensor) -> Product:
 
 
 def fitted_head(
-    config: Config, queries: Tensor, keys: Tensor, values: Tensor, bundle: Pair | None = None
+    config: Config,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    bundle: Pair | None = None,
+    thresholds: tuple[int | None, int | None] = (None, None),
 ) -> Head:
     """With as many of the channels and keys as the core holds. A `bundle` turns ECP on."""
     width = config.max_head_width - config.max_head_width % config.channels
@@ -115,18 +120,26 @@ def fitted_head(
     room = min(config.max_keys, config.attention_words // slices) // chunks
     room -= room % config.attention_keys
     q, k, v = middle_tokens(q[:, None]), k[:, :room], v[:, :room]
-    thresholds, (left_q, left_k), kept = zip(*(_pruned(x, bundle) for x in (q, k)), strict=True)
+    pruned = (_pruned(x, bundle, given) for x, given in zip((q, k), thresholds, strict=True))
+    used, (left_q, left_k), kept = zip(*pruned, strict=True)
     arrays = (tensor.numpy() for tensor in (q, k, v, left_q @ left_k.mT @ v))
-    return Head(*arrays, *map(np.array, (thresholds, bundle or ECP_BUNDLE, kept)))
+    return Head(*arrays, *map(np.array, (used, bundle or ECP_BUNDLE, kept)))
 
 
-def _pruned(spikes: Tensor, bundle: Pair | None) -> tuple[int, Tensor, int]:
-    """The least threshold that drops a third of the spikes, the spikes left, and their tokens."""
-    if bundle is None:
+def _pruned(spikes: Tensor, bundle: Pair | None, given: int | None) -> tuple[int, Tensor, int]:
+    """The threshold, by default the least that drops a third; the spikes left; their tokens."""
+    if bundle is None or given == 0:
         return 0, spikes, spikes.shape[1]
-    for threshold in range(1, spikes.shape[2] + 1):
+    for threshold in [given] if given else range(1, spikes.shape[2] + 1):
         left = sparsity.pruned_rows(spikes[:, None, None], threshold, bundle)[:, 0, 0]
         if 3 * left.sum() <= 2 * spikes.sum():
             break
     rows = left.any(2).any(0).split(bundle[0])
     return threshold, left, sum(len(row) for row in rows if row.any())
+
+
+def selection(logits: Tensor, *, keep: int, ranks: Tensor | None = None) -> Selection:
+    scores = sparsity.uncertainty(logits).flatten()
+    ranks = scores // len(logits) if ranks is None else ranks
+    parts = (logits, scores, ranks, sparsity.kept_tokens(ranks, keep))
+    return Selection(*(part.long().numpy() for part in parts))

@@ -15,9 +15,9 @@ from bishop_sim.cocotb_runner import bench_parameters
 from bishop_sim.compare import Comparison, compare_run
 from bishop_sim.monitor import read_run
 from bishop_sim.system.design import MemoryFile
+from bishop_sim.waveform import CLOCK_NS
 from bishop_sw.compiler import Program
 
-CLOCK_NS = 10
 FOLDER = Path(bench_parameters()["folder"])
 
 

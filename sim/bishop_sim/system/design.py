@@ -33,7 +33,9 @@ class MemorySettings:
     """More arguments for the simulator."""
 
 
-def cached_sources(config: Config, unit: str = "accelerator") -> dict[str, str]:
+def cached_sources(
+    config: Config, unit: str = "accelerator", axi_bits: int | None = None
+) -> dict[str, str]:
     """A unit's Verilog, kept by the config and by the text of the package that generates it.
 
     A core of one's own counts by its netlist, so an edit shows wherever its code lives.
@@ -46,10 +48,11 @@ def cached_sources(config: Config, unit: str = "accelerator") -> dict[str, str]:
     }
     store, name = tools.Store("verilog", DESIGNS_KEPT), f"{top_name(unit)}.v"
     key = tools.content_key(
-        unit, settings, cores, tools.source_key("bishop_hw"), version("amaranth")
+        unit, axi_bits, settings, cores, tools.source_key("bishop_hw"), version("amaranth")
     )
     if (text := store.get(key)) is None:
-        store.put(key, text := without_initial_values(unit_sources(config, unit)[name]).encode())
+        made = unit_sources(config, unit, axi_bits=axi_bits)[name]
+        store.put(key, text := without_initial_values(made).encode())
     return {name: text.decode()}
 
 
