@@ -1,4 +1,5 @@
 import gzip
+import sys
 import zipfile
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from bishop_hw.errors import InputError
 from bishop_sw.data import Preprocessing, open_dataset
 from bishop_sw.data.events import recording
+from bishop_sw.data.events.aedat import _decoder
 from bishop_sw.data.events.formats import open_recording
 from bishop_sw.data.storage import DiskEntry
 from verification.fuzz.recordings import (
@@ -197,3 +199,12 @@ def test_the_nmnist_archive(shared):
             assert member.startswith(f"Test/{y}/")
             assert x.sum() == members.getinfo(member).file_size // 5
     assert len(open_dataset(archive, split="train")) == 1000
+
+
+def test_without_the_aedat_package_its_files_are_refused_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "aedat", None)
+    with (
+        pytest.raises(InputError, match="needs the extra `aedat`"),
+        _decoder(tmp_path / "a.aedat4"),
+    ):
+        pass

@@ -253,7 +253,13 @@ def _expect_whole_v4(file: Entry) -> None:
 
 @contextmanager
 def _decoder(file: Entry) -> Iterator[Any]:
-    import aedat
+    try:
+        import aedat
+    except ImportError as error:
+        raise InputError(
+            f"{file} is AEDAT 4, which needs the extra `aedat`. Run `pip install aedat`, which on "
+            "some platforms needs Rust, or save the events in another format."
+        ) from error
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(str(file))
