@@ -3,6 +3,7 @@
 from bishop.api.activity import activity as activity
 from bishop.api.checks import verify as verify
 from bishop.api.chips import asic as asic
+from bishop.api.comparisons import compare as compare
 from bishop.api.energy import energy as energy
 from bishop.api.estimates import estimate as estimate
 from bishop.api.exports import export as export
@@ -20,6 +21,7 @@ from bishop.api.programs import layer_table as layer_table
 from bishop.api.pruning import prune as prune
 from bishop.api.reports import report as report
 from bishop.api.robustness import robustify as robustify
+from bishop.api.socs import soc as soc
 from bishop.api.sweeps import sweep as sweep
 from bishop_hw.errors import BishopError as BishopError
 from bishop_hw.errors import CheckError as CheckError

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bishop.api.hardware import Settings, find_target
 from bishop.api.outputs import AnyPath
 from bishop_fpga.boards import Target
+from bishop_fpga.boards.parts import check_buildable
 from bishop_fpga.estimate import board_area, estimate_area, shortages
 from bishop_fpga.estimate.fit import describe_shortages, settings_that_fit
 from bishop_fpga.flow import Area
@@ -127,6 +128,8 @@ def _of_target(target: Target, family: str | None) -> Estimate:
     """Like `synthesize`, it takes a `family` to mean the accelerator alone."""
     board = None if family else target.board
     family = board.device.family if board else family or "ecp5"
+    if board and board.platform:
+        check_buildable(board)
     units = board_area(board) if board else estimate_area(target.config, family)
     result = Estimate(
         family=family,

@@ -5,12 +5,11 @@ from typing import Any
 
 from bishop.api.outputs import AnyPath, as_path, guarded
 from bishop.api.programs import AnyProgram, as_program
-from bishop.api.samples import noise
+from bishop.api.samples import given_or_noise
 from bishop_hw import verilog
 from bishop_hw.errors import InputError
 from bishop_hw.file_kinds import Kind
 from bishop_hw.files import atomic_folder
-from bishop_sw.data import open_dataset
 from bishop_sw.export import export_files
 
 USUAL_VECTORS, MAX_VECTORS = 2, 1000
@@ -36,14 +35,11 @@ def export(
         raise InputError(f"The limit is {count}. Give 1 to {MAX_VECTORS:,} test vectors.")
     out = as_path(out)
     program = as_program(program)
-    if data is None:
-        samples = noise(program.graph, count)
-    else:
-        dataset = open_dataset(data, program.preprocessing, split=split, limit=count)
-        samples = dataset.take(range(len(dataset)))[0]
+    samples = given_or_noise(program, data, split, count)
     files = export_files(program, samples, top)
     _spare_other_files(out, files)
-    core = verilog.unit_files(program.config, verilog.IP_CORE, name)
+    vectors = [file for file in files if file.endswith(".hex")]
+    core = verilog.unit_files(program.config, verilog.IP_CORE, name, vectors=vectors)
     files |= {file: text.encode() for file, text in core.items()}
     with atomic_folder(out) as folder:
         for file, contents in files.items():

@@ -15,7 +15,7 @@ from bishop_fpga.driver import Upload
 from bishop_hw.errors import InputError
 from bishop_hw.progress import Progress
 from bishop_hw.reprs import one_line
-from bishop_sim.backends import Backend, Golden, OnBoard, Rtl, Samples
+from bishop_sim.backends import Backend, Golden, InSoc, OnBoard, Rtl, Samples
 from bishop_sim.profile import LayerProfile
 from bishop_sw import training
 from bishop_sw.compiler import Program
@@ -72,14 +72,16 @@ def run(
     profile: bool = False,
     spikes: bool = False,
 ) -> Generator[Result, None, None]:
-    """Yield a result for each sample as it is ready, from the "golden", "rtl" or "board" backend.
+    """Yield a result for each sample as it is ready.
 
-    `port` is the board's serial port, or "sim" for the simulated board.
+    The `backend` is "golden", "rtl", "soc" (a simulated LiteX SoC) or "board". `port` is the
+    board's serial port, or "sim" for the simulated board.
     """
     program = as_program(program)
     ways: dict[str, Backend] = {
         "golden": Golden(spikes),
         "rtl": Rtl(spikes=spikes, layers=profile),
+        "soc": InSoc(),
         "board": OnBoard(port or "", spikes),
     }
     if backend not in ways:
@@ -90,6 +92,10 @@ def run(
         raise InputError(f"The {backend} backend has no port. Use the board backend.")
     if backend != "rtl" and profile:
         raise InputError(f"The {backend} backend cannot profile layers. Use the rtl backend.")
+    if backend == "soc" and spikes:
+        raise InputError(
+            "The SoC's firmware sees only the outputs. For spikes, use the rtl backend."
+        )
     dataset = open_dataset(inputs, program.preprocessing, split=split, limit=limit)
     return _results(program, dataset, ways[backend])
 

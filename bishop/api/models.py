@@ -45,10 +45,7 @@ def save_model(
 
     The graph is checked against the module on samples of the data `example`, or else on noise.
     """
-    model = as_model(model, preprocessing)
-    if model.spec is None and not isinstance(model.network, TracedNetwork):
-        model = _traced(model, example)
-    models.save_model(model, Path(path))
+    models.save_model(storable(as_model(model, preprocessing), example), Path(path))
 
 
 @guarded(path=Kind.NIR)
@@ -71,13 +68,15 @@ def export_nir(
 
 def prunable(model: Model, ecp: bool, tokens: bool) -> Model:
     """A module of the user's own becomes its traced graph, if only that can be pruned so."""
-    is_own = model.spec is None and not isinstance(model.network, TracedNetwork)
-    if is_own and (tokens or (ecp and not attention_layers(model.network))):
-        return _traced(model, None)
+    if tokens or (ecp and not attention_layers(model.network)):
+        return storable(model)
     return model
 
 
-def _traced(model: Model, example: Any) -> Model:
+def storable(model: Model, example: Any = None) -> Model:
+    """A module of the user's own becomes its traced graph. Any other model stays as it is."""
+    if model.spec or isinstance(model.network, TracedNetwork):
+        return model
     ranged, samples = _with_examples(model, example)
     traced = tracing.without_code(ranged, samples)
     return replace(traced, preprocessing=model.preprocessing) if example is None else traced

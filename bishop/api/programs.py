@@ -1,5 +1,6 @@
 """From a model to a program."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bishop import calibration
+from bishop import baselines, calibration
 from bishop.api.hardware import Settings, find_target
-from bishop.api.models import AnyModel, as_model, prunable
+from bishop.api.models import AnyModel, as_model, prunable, storable
 from bishop.api.outputs import AnyPath, as_path
 from bishop_fpga.boards import Target
 from bishop_fpga.estimate import shortages
@@ -31,6 +32,8 @@ from bishop_sw.graph.nodes import Pair, Precision
 from bishop_sw.methods.pruning.choice import Ratios, Thresholds, choose
 from bishop_sw.models import Model
 from bishop_sw.tracing import FloatGraph, trace
+
+logger = logging.getLogger(__name__)
 
 AnyProgram = compiler.Program | AnyPath
 
@@ -66,6 +69,7 @@ def compile(
     ecp: Thresholds | None = None,
     keep: Ratios | None = None,
     ecp_bundle: Pair | None = None,
+    baseline: bool = True,
 ) -> Program:
     """Quantize `model` on `limit` samples of the data `calibrate`, and compile it for a target.
 
@@ -73,13 +77,13 @@ def compile(
     core. Neither changes the logits. `ecp`, `keep` and `ecp_bundle` replace the model's own
     settings, as in `prune`. A model from `robustify` is quantized already, so the data only tunes
     its speed. The program's `agreement` tells how well it follows the float model, and a poor one
-    is logged as a warning.
+    is logged as a warning. With `baseline`, it carries `model` as given, for the float accuracy.
     """
     target = find_target(board, config, settings)
     model, calibrate = calibration.ranged(as_model(model, preprocessing), calibrate, split)
     precision = calibration.precision_of(model, weight_bits)
-    model = prunable(model, ecp is not None, keep is not None)
-    model = replace(model, pruning=choose(model, ecp=ecp, keep=keep, bundle=ecp_bundle))
+    given = prunable(model, ecp is not None, keep is not None)
+    model = replace(given, pruning=choose(given, ecp=ecp, keep=keep, bundle=ecp_bundle))
     samples = calibration.samples(calibrate, model.preprocessing, split, limit)
     check_batch(batch)
     with _naming_the_board(target):
@@ -98,7 +102,16 @@ def compile(
     agreement = quantize.measure_agreement(
         model, graph, samples, logits=typical.logits, traced=traced
     )
-    return replace(timed(for_board(program, target.board)), agreement=agreement)
+    program = replace(timed(for_board(program, target.board)), agreement=agreement)
+    return with_baseline(program, given) if baseline else program
+
+
+def with_baseline(program: Program, model: Model) -> Program:
+    try:
+        return replace(program, baseline=baselines.packed(storable(model)))
+    except InputError as error:
+        logger.warning("The program will show no float accuracy. %s", error)
+        return program
 
 
 def _vetted(

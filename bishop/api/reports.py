@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bishop.api.outputs import FOLDER, AnyPath, expect, guarded
 from bishop.reporting import page
@@ -13,10 +13,6 @@ from bishop_hw.errors import InputError
 from bishop_hw.file_kinds import Kind
 from bishop_hw.files import atomic_file, atomic_folder
 from bishop_hw.reprs import one_line
-
-if TYPE_CHECKING:
-    from bishop_sw.compiler import Program
-    from bishop_sw.models import Model
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +82,7 @@ def _measure(
     files: Files, data: Any, split: str | None, limit: int
 ) -> tuple[dict[Path, int], dict[str, str]]:
     """The mismatches of each stored measurement, and the files that did not serve."""
+    from bishop import baselines
     from bishop.reporting.measurement import path_beside
     from bishop.reporting.measuring import measure
     from bishop_sw.compiler import Program
@@ -102,7 +99,7 @@ def _measure(
         model = None
         if twin := files.model_of(name):
             try:
-                model = (twin.name, _model_of(program, files.folder / twin))
+                model = (twin.name, baselines.model_beside(program, files.folder / twin))
             except InputError as error:
                 skipped[str(twin)] = str(error)
         logger.info("Measuring %s%s.", name, f" and {twin}" if model else "")
@@ -116,16 +113,6 @@ def _measure(
     if refusals and not mismatches:
         raise refusals[0]
     return mismatches, skipped
-
-
-def _model_of(program: "Program", path: Path) -> "Model":
-    from bishop_sw.models.model import load_model
-
-    model = load_model(path)
-    same_weights = program.weights_digest in (None, model.weights_digest())
-    if not (same_weights and bool(program.pafs) == bool(model.pafs)):
-        raise InputError("It is not the model that the program beside it was compiled from.")
-    return model
 
 
 def _nothing_to_show(folder: Path, held: Holdings) -> InputError:

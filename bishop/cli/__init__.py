@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from bishop.cli import (
     chips,
+    compare,
     console,
     demo,
     estimate,
@@ -25,6 +26,7 @@ from bishop.cli import (
     robustify,
     running,
     sweep,
+    verifying,
 )
 from bishop.cli.output import Output
 from bishop_hw.errors import BishopError, CheckError, InputError, out_of_memory
@@ -51,8 +53,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version("bishop-rtl"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    software = (demo, models, pruning, robustify, probe, programs, running)
-    for group in (*software, estimate, hardware, chips, sweep, report):
+    software = (demo, models, pruning, robustify, probe, programs, running, verifying)
+    for group in (*software, estimate, hardware, chips, compare, sweep, report):
         group.register(commands)
     return parser
 

@@ -82,9 +82,11 @@ def _compile(work: Path, out: Output) -> "bishop.Program":
 
 
 def _verify(program: "bishop.Program", work: Path, out: Output) -> None:
+    from bishop_sim.verify import Verdict
     from bishop_sw import embedded
 
     verdict = bishop.verify(program, embedded.TEST_IMAGES, limit=IMAGES, junit=work / _JUNIT)
+    assert isinstance(verdict, Verdict)
     out.record(verified=len(verdict.logits), compared=verdict.compared)
     out.record(mismatches=verdict.mismatches)
     out.say(

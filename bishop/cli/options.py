@@ -83,7 +83,11 @@ def add_target(parser: argparse.ArgumentParser, required: bool = True) -> None:
     either.add_argument(
         "--config", metavar="NAME_OR_TOML", help="small, large, fast, demo or a file"
     )
-    group.add_argument(
+    add_settings(group)
+
+
+def add_settings(parser: Options) -> None:
+    parser.add_argument(
         "--set",
         type=_setting,
         action="append",

@@ -24,6 +24,7 @@ def register(commands: options.Commands) -> None:
     add("--weight-bits", type=int, choices=(4, 8), help="(default: as trained, or else 8)")
     add("--batch", type=int, default=1, metavar="N", help="samples that share a run (default: 1)")
     add("--threshold", type=float, metavar="SPIKES", help="the stratifier's; 0 is all dense")
+    add("--no-baseline", action="store_true", help="leave the float model out of the program")
     add("--layers", action="store_true", help="compare each layer with the float model's")
     add("--listing", type=options.path, metavar="FILE", help="also write the program as text")
     options.writes(parser, listing=Kind.LISTING)
@@ -42,11 +43,15 @@ def register(commands: options.Commands) -> None:
 
 def compile_(args: Namespace, out: Output) -> None:
     """Quantize a model, and compile it for a target."""
+    from bishop.api.programs import with_baseline
     from bishop_sw.compiler.listing import listing
 
-    model = bishop.prune(args.model, **pruning.settings(args)).model
+    unpruned = bishop.load_model(args.model)
+    model = bishop.prune(unpruned, **pruning.settings(args)).model
     names = ("calibrate", "split", "limit", "weight_bits", "batch", "threshold")
-    program = bishop.compile(model, **options.target(args), **options.given(args, names))
+    chosen = options.target(args) | options.given(args, names)
+    program = bishop.compile(model, baseline=False, **chosen)
+    program = program if args.no_baseline else with_baseline(program, unpruned)
     program.save(args.output)
     if args.listing:
         with atomic_file(args.listing) as scratch:

@@ -1,16 +1,12 @@
-"""run, verify and selftest."""
+"""run and selftest."""
 
-import logging
-import os
 from argparse import Namespace
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import bishop
 from bishop.cli import options
 from bishop.cli.output import Output
-from bishop_hw.errors import CheckError
 from bishop_hw.file_kinds import Kind
 
 if TYPE_CHECKING:
@@ -18,8 +14,6 @@ if TYPE_CHECKING:
     from bishop_fpga.driver import Upload
     from bishop_sim.profile import LayerProfile
     from bishop_sw.compiler import Program
-
-logger = logging.getLogger(__name__)
 
 _PORT = "the board's serial port, or `sim` for the simulated board"
 
@@ -30,22 +24,11 @@ def register(commands: options.Commands) -> None:
     add("program", type=options.path, metavar="PROGRAM")
     options.add_data(parser, "inputs", "pictures, recordings, data sets", split="test", limit="all")
     usual = "golden; rtl with --profile; board with --port"
-    add("--backend", choices=("golden", "rtl", "board"), help=f"(default: {usual})")
+    add("--backend", choices=("golden", "rtl", "soc", "board"), help=f"(default: {usual})")
     add("--port", help=_PORT)
     add("--profile", action="store_true", help="show where each layer's cycles went")
     add("--dump", type=options.path, metavar="FILE.npz", help="save every layer's spikes")
     options.writes(parser, dump=Kind.DUMP)
-
-    parser = options.add_command(commands, "verify", verify)
-    add = parser.add_argument
-    add("program", type=options.path, metavar="PROGRAM")
-    options.add_data(parser, "--data", "the inputs", split="test", limit="8; fewer if slow")
-    add("--junit", type=options.path, metavar="FILE", help="(default: PROGRAM.junit.xml)")
-    add("--waveform", type=options.path, metavar="FILE.vcd", help="record every signal")
-    options.writes(parser, junit=Kind.JUNIT, waveform=Kind.WAVEFORM)
-    add("--stalls", type=int, default=0, metavar="PERCENT", help="stall the memory at random")
-    flip = "flip a weight's sign bit in the simulated memory, to see the check fail"
-    add("--flip-weight", nargs="?", const=True, default=False, metavar="LAYER", help=flip)
 
     parser = options.add_command(commands, "selftest", selftest)
     add = parser.add_argument
@@ -55,7 +38,7 @@ def register(commands: options.Commands) -> None:
 
 
 def run(args: Namespace, out: Output) -> None:
-    """Classify inputs: by the golden model, in RTL simulation, or on a board."""
+    """Classify inputs: by the golden model, in RTL simulation, in a SoC or on a board."""
     from bishop.cli.dump import SpikeDump
     from bishop_fpga import tools
     from bishop_sim.program import board_of
@@ -88,29 +71,12 @@ def run(args: Namespace, out: Output) -> None:
     out.say(f"{samples:,} sample(s), from {source}.")
     if cycles:
         speed = ""
-        if board := board_of(program):
+        if backend != "soc" and (board := board_of(program)):
             rate = board.clock_mhz * 1e6 * samples / cycles
             out.record(clock_mhz=board.clock_mhz, samples_per_second=rate)
             speed = f", or {rate:,.1f} samples/s at {board.clock_mhz:g} MHz"
         shared = " A batch's cycles are shared equally by its samples." if program.batch > 1 else ""
         out.say(f"{cycles / samples:,.0f} cycles a sample{speed}.{shared}")
-
-
-def verify(args: Namespace, out: Output) -> None:
-    """Check every spike and logit of the RTL against the golden model, under cocotb."""
-    junit = args.junit or _usual_junit(args.program)
-    chosen = options.given(args, ("split", "limit", "waveform", "stalls", "flip_weight"))
-    verdict = bishop.verify(args.program, args.data, junit=junit, **chosen)
-    out.record(samples=len(verdict.logits), **vars(verdict), junit=junit, waveform=args.waveform)
-    out.say(
-        f"{verdict.mismatches:,} mismatches in {verdict.compared:,} spikes and logits of "
-        f"{len(verdict.logits)} sample(s), in RTL simulation."
-    )
-    out.say(f"Wrote {junit}" + (f" and {args.waveform}." if args.waveform else "."))
-    if verdict.mismatches:
-        raise CheckError(str(verdict.first))
-    if args.flip_weight:
-        logger.warning("The flipped weight changed no spike. Try another layer or more samples.")
 
 
 def selftest(args: Namespace, out: Output) -> None:
@@ -126,19 +92,13 @@ def selftest(args: Namespace, out: Output) -> None:
     out.say(f"Known answer: all {result.compared} logits are right, in {result.cycles:,} cycles.")
 
 
-def _usual_junit(program: Path) -> Path:
-    """Beside the program, or in the cache if that folder is read-only."""
-    from bishop_fpga import tools
-
-    folder = program.parent if os.access(program.parent, os.W_OK) else tools.cache_folder("reports")
-    return folder / f"{program.name}.junit.xml"
-
-
 def _source(program: "Program", backend: str, port: str | None) -> str:
     from bishop_sim.backends import SIMULATED_PORT
 
     if backend == "golden":
         return "the golden model"
+    if backend == "soc":
+        return "RTL simulation of a LiteX SoC with DDR3"
     if backend == "rtl":
         return f"RTL simulation of {program.board or 'the accelerator'}"
     return f"the simulated {program.board}" if port == SIMULATED_PORT else f"the board on {port}"

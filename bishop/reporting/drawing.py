@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from bishop.reporting.parts import Chart
 from bishop.reporting.text import compact, label
@@ -38,6 +38,7 @@ UNIT_COLOURS = {
 }
 MOST_ROWS = 60
 
+_LOGARITHMIC_SPAN = 20
 _NARROW, _WIDE, _ROW = 4.9, 10.2, 0.18  # inches
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a layer may be called $x$
@@ -133,6 +134,20 @@ def write_ticks(axis: Axis, write: Callable[[float], str]) -> None:
     """In plain text: matplotlib's own logarithmic ticks are mathtext."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
     axis.set_minor_locator(NullLocator())
+
+
+def scale_to(axes: Axes, across: Sequence[float], up: Sequence[float]) -> None:
+    """An axis whose values lie far apart is logarithmic."""
+    for axis, values, set_scale in (
+        (axes.xaxis, across, axes.set_xscale),
+        (axes.yaxis, up, axes.set_yscale),
+    ):
+        if 0 < _LOGARITHMIC_SPAN * min(values, default=0) < max(values, default=0):
+            set_scale("log")
+            axis.set_major_locator(LogLocator(subs=(1, 3)))
+        write_ticks(axis, lambda value: compact(value, digits=5))
+    axes.margins(0.1)
+    axes.grid()
 
 
 def bars(axes: Axes, lengths: Any, colour: Any, left: Any = 0, height: float = 0.72) -> Any:

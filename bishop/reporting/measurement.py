@@ -97,6 +97,10 @@ class ClassScore(msgspec.Struct):
     integer_hits: Count
     float_hits: Count
 
+    def __post_init__(self) -> None:
+        if max(self.integer_hits, self.float_hits) > self.samples:
+            raise ValueError("a class has more right answers than samples")
+
 
 class FloatModel(msgspec.Struct):
     name: str
@@ -114,13 +118,20 @@ class Accuracy(msgspec.Struct):
         return sum(each.samples for each in self.classes)
 
     @property
+    def integer_hits(self) -> int:
+        return sum(each.integer_hits for each in self.classes)
+
+    @property
+    def float_hits(self) -> int:
+        return sum(each.float_hits for each in self.classes)
+
+    @property
     def as_integers(self) -> float:
-        return sum(each.integer_hits for each in self.classes) / self.samples
+        return self.integer_hits / self.samples
 
     @property
     def in_floats(self) -> float | None:
-        hits = sum(each.float_hits for each in self.classes)
-        return hits / self.samples if self.model else None
+        return self.float_hits / self.samples if self.model else None
 
 
 class Picture(msgspec.Struct):

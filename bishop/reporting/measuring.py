@@ -4,9 +4,7 @@ import os
 from collections import Counter as Tally
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from itertools import groupby
-from math import prod
 from pathlib import Path
 from statistics import fmean, mode
 from typing import Any
@@ -15,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from bishop import baselines
 from bishop.reporting import measurement as stored
 from bishop.reporting.text import printable
 from bishop_hw.errors import InputError
@@ -30,13 +29,11 @@ from bishop_sw.data.score import Score
 from bishop_sw.graph import golden, nodes
 from bishop_sw.graph.sparsity import kept_tokens
 from bishop_sw.models import Model
-from bishop_sw.training.evaluation import logits_of
 
 _MOST_RUNS, _MOST_CYCLES = 8, 5_000_000
 _SLICES = 240
 _LOGITS = 1000
 _PICTURES, _PICTURE_SIDE = 8, 96
-_FLOAT_BATCH_VALUES = 1 << 15
 _LANES = {
     "scanner": [Counter.SCAN_CYCLES],
     "dense": [Counter.DENSE_CYCLES],
@@ -58,10 +55,14 @@ def measure(
     limit: int | None = None,
     runs: int | None = None,
 ) -> stored.Measurement:
-    """`model` comes with its name. The RTL makes `runs` runs, by default fewer if they are long."""
+    """`model` comes with its name, and is by default the one that the program carries.
+
+    The RTL makes `runs` runs, by default fewer if they are long.
+    """
     dataset = open_dataset(data, program.preprocessing, split=split, limit=limit)
-    if runs is None:
-        runs = min(max(_MOST_CYCLES // timed(program).estimated_cycles, 1), _MOST_RUNS)
+    if model is None and program.baseline:
+        model = "its model", baselines.unpacked(program.baseline)
+    runs = usual_runs(program) if runs is None else runs
     return stored.Measurement(
         data=printable(Path(data).name) if isinstance(data, str | os.PathLike) else "the data",
         program=describe(program),
@@ -69,6 +70,10 @@ def measure(
         simulation=_simulate(program, _first(dataset, runs * program.batch)),
         tokens=_tokens(program, dataset),
     )
+
+
+def usual_runs(program: Program) -> int:
+    return min(max(_MOST_CYCLES // timed(program).estimated_cycles, 1), _MOST_RUNS)
 
 
 def describe(program: Program) -> stored.Compiled:
@@ -190,12 +195,9 @@ def _float_logits(
     name: str, model: Model, rule: Preprocessing, x: NDArray[np.uint8], classes: int
 ) -> NDArray[Any]:
     if model.preprocessing.shape == x.shape[1:]:
-        model = replace(model, preprocessing=rule) if rule.real else model  # for their range
-        size = max(_FLOAT_BATCH_VALUES // prod(x.shape[1:]), 1)
-        with torch.no_grad():
-            logits = torch.cat([logits_of(model, x[i : i + size]) for i in range(0, len(x), size)])
+        logits = baselines.float_logits(model, rule, x)
         if logits.shape[1] == classes:
-            return logits.numpy()
+            return logits
     raise InputError(
         f"{name} has other inputs or classes than the program beside it, so it is not that "
         "program's model. Move it away."

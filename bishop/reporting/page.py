@@ -20,7 +20,7 @@ PAGE_FILE = "report.html"
 _PIXELS_AN_INCH = 100
 
 
-def html_of(title: str, held: Holdings) -> str:
+def rendered(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bishop.reporting", "templates"),
         autoescape=True,
@@ -30,10 +30,14 @@ def html_of(title: str, held: Holdings) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"counted": counted, "image": _image}
+    return environment.get_template(template).render(values, version=metadata.version("bishop-rtl"))
+
+
+def html_of(title: str, held: Holdings) -> str:
     sections = sections_of(held)
-    return environment.get_template("page.html").render(
+    return rendered(
+        "page.html",
         title=title,
-        version=metadata.version("bishop-rtl"),
         held=held,
         checks=checks_of(held),
         headlines=list(headlines_of(held).items())[: 2 * MOST_FILES],

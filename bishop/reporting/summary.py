@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from bishop.intervals import wilson
 from bishop.reporting.folder import Holdings
 from bishop.reporting.measurement import Compiled, Measurement
 from bishop.reporting.parts import Check, Headline, Source
-from bishop.reporting.text import compact, counted, exact, percent, whole
+from bishop.reporting.text import compact, counted, exact, percent, scored, span, whole
 from bishop_fpga.asic.flow import AsicReport
 from bishop_fpga.flow.report import BitstreamReport, Clock, SynthesisReport
 
@@ -75,8 +76,10 @@ def _of_program(program: Compiled, measured: Measurement | None) -> Iterator[Hea
         note = f"{percent(1 - dense)} in the sparse core"
         yield Headline("Adds", percent(dense), "dense", note, Source.RTL)
     if measured and (accuracy := measured.accuracy):
-        note = f"of {counted(accuracy.samples, 'sample')}"
-        note += f"; float model {accuracy.in_floats:.1%}" if accuracy.model else ""
+        samples = accuracy.samples
+        floats = scored(accuracy.float_hits, samples) if accuracy.model else "not known"
+        interval = span(wilson(accuracy.integer_hits, samples))
+        note = f"95% interval {interval}, of {counted(samples, 'sample')}; float model {floats}"
         yield Headline("Accuracy", f"{accuracy.as_integers:.1%}", "integer", note, Source.GOLDEN)
 
 

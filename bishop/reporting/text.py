@@ -1,5 +1,7 @@
 """Names and numbers, as the page and its figures write them."""
 
+from bishop.intervals import Interval, wilson
+
 
 def printable(text: str) -> str:
     """Control characters, and bytes of a file name that are not UTF-8, become escapes."""
@@ -32,6 +34,20 @@ def exact(value: float) -> str:
 
 def percent(part: float, total: float = 1) -> str:
     return f"{part / total:.0%}" if total else "-"
+
+
+def span(interval: Interval, sign: str = "") -> str:
+    """Of shares, in points, as in 80.2 to 93.0."""
+    return " to ".join(f"{100 * end:{sign}.1f}" for end in interval)
+
+
+def with_interval(share: float, interval: Interval) -> str:
+    return f"{share:.1%} ({span(interval)})"
+
+
+def scored(right: int, samples: int) -> str:
+    """An accuracy, with its 95% interval."""
+    return with_interval(right / samples, wilson(right, samples))
 
 
 def counted(count: int, noun: str) -> str:

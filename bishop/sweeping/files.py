@@ -9,7 +9,7 @@ from bishop.sweeping.results import FORMAT_VERSION, OBJECTIVES, Point, Sweep
 from bishop_hw.files import atomic_folder
 
 JSON_FILE, CSV_FILE = "sweep.json", "sweep.csv"
-_FIGURES = (*OBJECTIVES, "fits", "timing_met")
+_FIGURES = (*OBJECTIVES, "fits", "timing_met", "interval", "float_accuracy", "float_interval")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -22,7 +22,9 @@ def write_results(sweep: Sweep, out: Path) -> None:
         with (folder / CSV_FILE).open("w", encoding="utf-8", errors="replace", newline="") as file:
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             writer.writerow(columns)
-            writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+            writer.writerows(
+                [spreadsheet_cell(row.get(column)) for column in columns] for row in rows
+            )
 
 
 def _row(point: Point, axes: list[str]) -> dict[str, Any]:
@@ -42,7 +44,7 @@ def _row(point: Point, axes: list[str]) -> dict[str, Any]:
     }
 
 
-def _cell(value: Any) -> Any:
+def spreadsheet_cell(value: Any) -> Any:
     """A spreadsheet would run text that looks like a formula, so that gets an apostrophe."""
     if isinstance(value, bool | list):
         return json.dumps(value)

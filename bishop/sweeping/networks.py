@@ -9,11 +9,10 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from bishop import calibration
+from bishop import baselines, calibration
 from bishop.sweeping.axes import QUANTIZER_OPTIONS, Values
 from bishop.sweeping.entries import ModelEntry
 from bishop.sweeping.steps import Blob, Makers, Step
-from bishop_fpga import tools
 from bishop_hw.errors import InputError
 from bishop_hw.toml_files import naming
 from bishop_sw.checkpoints import import_checkpoint
@@ -21,15 +20,15 @@ from bishop_sw.compiler import channels
 from bishop_sw.data import open_dataset
 from bishop_sw.graph import golden, storage
 from bishop_sw.methods.pruning.choice import choose
-from bishop_sw.models import Model, save_model
-from bishop_sw.models.model import load_model
+from bishop_sw.models import Model
+from bishop_sw.models.pafs_head import Head
 from bishop_sw.quantize import quantize
 from bishop_sw.workload import synthetic_inputs, workload
 
 Samples = NDArray[np.uint8]
 
 _MAKERS = Makers(
-    (__name__, "bishop.calibration", "bishop_sw", "bishop_hw"),
+    (__name__, "bishop.baselines", "bishop.calibration", "bishop_sw", "bishop_hw"),
     ("numpy", "torch"),
 )
 
@@ -51,6 +50,10 @@ def float_network(entry: ModelEntry, samples: int) -> Step | Blob:
         return Blob.of(_packed(model, entry.calibrate, inputs))
 
 
+def model_of(network: bytes) -> Model:
+    return baselines.unpacked(safetensors.numpy.load(network)["model"].tobytes())
+
+
 def quantizing_step(network: Step | Blob, options: Values) -> Step:
     chosen = {name: options.get(name) for name in QUANTIZER_OPTIONS}
     return Step(_quantize, _MAKERS, network, **chosen)
@@ -63,7 +66,11 @@ class Quantized:
         arrays = safetensors.numpy.load(data)
         self.inputs: Samples = arrays.pop("sweep.inputs")
         self._typical = arrays.pop("sweep.typical")
-        self.graph = storage.from_arrays(json.loads(arrays.pop("sweep.graph").tobytes()), arrays)
+        header = json.loads(arrays.pop("sweep.graph").tobytes())
+        self.graph = storage.from_arrays(header, arrays)
+        self.pafs = (
+            Head.from_arrays(header["pafs"], arrays, self.graph) if "pafs" in header else None
+        )
 
     @cached_property
     def activity(self) -> channels.Values:
@@ -81,9 +88,7 @@ def _make_workload(recipe: Values, count: int) -> bytes:
 
 
 def _packed(model: Model, calibrate: Any, inputs: Samples) -> bytes:
-    with tools.scratch_folder() as folder:
-        save_model(model, folder / "model")
-        file = np.fromfile(folder / "model", np.uint8)
+    file = np.frombuffer(baselines.packed(model), np.uint8)
     samples = calibration.samples(calibrate, model.preprocessing)
     return _saved({"model": file, "calibration": samples, "inputs": inputs})
 
@@ -93,12 +98,13 @@ def _quantize(
 ) -> bytes:
     """The half of `bishop.compile` that does not depend on the target."""
     given = safetensors.numpy.load(network)
-    with tools.scratch_folder() as folder:
-        given["model"].tofile(folder / "model")
-        model = load_model(folder / "model")
+    model = baselines.unpacked(given["model"].tobytes())
     model = replace(model, pruning=choose(model, ecp=ecp, keep=keep, bundle=ecp_bundle))
     graph = quantize(model, given["calibration"], calibration.precision_of(model, weight_bits))
     header, arrays = storage.to_arrays(graph)
+    if model.pafs:
+        header["pafs"], weights = model.pafs.head.to_arrays()
+        arrays |= weights
     ours = {
         "sweep.graph": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "sweep.inputs": given["inputs"],

@@ -41,12 +41,18 @@ class Plan:
         files = {each.board_file for each in spec.targets if spec.depth == "routed"}
         self._pins = {file: area.Pins.read(file) for file in files if file}
         self._networks: dict[str, Step | Blob] = {}
+        self._labelled: dict[str, tuple[Blob, Blob]] = {}
         self._cells: Cells | None = None
         if spec.models:
-            from bishop.sweeping import networks, speed
+            from bishop.sweeping import accuracy, networks, speed
 
             self._networks = {m.key: networks.float_network(m, spec.samples) for m in spec.models}
             self._cells = speed.Cells.read(spec.energy) if spec.energy else None
+            for model in spec.models if spec.accuracy_samples else ():
+                network = self._networks[model.key]
+                assert isinstance(network, Blob)  # only a workload is a step
+                samples = accuracy.labelled_samples(model, network, spec.accuracy_samples)
+                self._labelled[model.key] = network, samples
         self._work = [self._work_of(design) for design in spec.designs]
         kinds = {"{family} {area_of}".format(**work.known) for work in self._work if work.known}
         if len(kinds) > 1 and set(spec.objectives) & set(results.AREA):
@@ -113,13 +119,16 @@ class Plan:
     def _speed_steps(self, design: Design, target: Target) -> list[Step]:
         if design.model is None:
             return []
-        from bishop.sweeping import networks, speed
+        from bishop.sweeping import accuracy, networks, speed
 
         options, simulated = design.options, self._spec.depth != "estimate"
         network = networks.quantizing_step(self._networks[design.model.key], options)
         steps = [speed.cycles_step(network, target, options, simulated=simulated)]
         if self._cells:
             steps.append(speed.energy_step(network, target.config, options, self._cells))
+        if design.model.key in self._labelled:
+            floats, samples = self._labelled[design.model.key]
+            steps += accuracy.accuracy_steps(floats, network, samples)
         return steps
 
     def _point(self, index: int, outcomes: Mapping[str, Outcome]) -> Point:

@@ -13,7 +13,10 @@ from bishop_hw.reprs import one_line
 FORMAT_VERSION = 1
 
 ESTIMATE, SIMULATION, SYNTHESIS, ROUTING = "estimate", "RTL simulation", "synthesis", "routing"
-Origin = Literal["config", "estimate", "RTL simulation", "synthesis", "routing"]
+GOLDEN_MODEL, FLOAT_MODEL = "golden model", "float model"
+Origin = Literal[
+    "config", "estimate", "RTL simulation", "synthesis", "routing", "golden model", "float model"
+]
 
 AREA = ("luts", "ffs", "brams", "dsps")
 ACTIVITY = (
@@ -23,7 +26,7 @@ ACTIVITY = (
 ENERGY = ("energy_uj", "energy_delay_uj_ms")
 OBJECTIVES = {
     **dict.fromkeys((*AREA, "cycles", *ACTIVITY, *ENERGY), "min"),
-    **dict.fromkeys(("adds_per_cycle", "samples_per_second", "fmax_mhz"), "max"),
+    **dict.fromkeys(("adds_per_cycle", "samples_per_second", "fmax_mhz", "accuracy"), "max"),
 }
 
 Figures = dict[str, Any]
@@ -80,10 +83,22 @@ class Point:
     bytes_moved: Count | None = None
     energy_uj: Amount | None = None
     energy_delay_uj_ms: Amount | None = None
+    accuracy: Amount | None = None
+    interval: list[Amount] | None = None
+    """The two ends of its 95% interval."""
+    float_accuracy: Amount | None = None
+    float_interval: list[Amount] | None = None
+    """Of the model as its file has it."""
     sources: dict[str, Origin] = field(default_factory=dict)
     """Where each figure came from."""
 
     __repr__ = one_line
+
+    def __post_init__(self) -> None:
+        if any(
+            ends is not None and len(ends) != 2 for ends in (self.interval, self.float_interval)
+        ):
+            raise ValueError("an interval does not have two ends")
 
     @property
     def usable(self) -> bool:

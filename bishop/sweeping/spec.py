@@ -29,12 +29,15 @@ from bishop_hw.toml_files import (
 DEPTHS = ("estimate", "rtl", "synthesis", "routed")
 MAX_POINTS = 10_000
 MAX_SAMPLES = 256
-_SETTINGS = ("depth", "family", "samples", "objectives")
+USUAL_SCORED, MAX_SCORED = 1000, 100_000
+_LABELLED = "models that each have a file and labelled data"
+_SETTINGS = ("depth", "family", "samples", "accuracy_samples", "objectives")
 _FILE = table_of(
     name=Line,
     depth=Literal[DEPTHS],
     family=Literal[tuple(FAMILIES)],
     samples=between(int, 1, MAX_SAMPLES),
+    accuracy_samples=between(int, 1, MAX_SCORED),
     objectives=str | list[str],
     **dict.fromkeys(("models", "targets"), dict | list[dict]),
     **dict.fromkeys(("axes", "energy"), dict),
@@ -60,6 +63,8 @@ class Spec:
     depth: str
     family: str | None
     samples: int
+    accuracy_samples: int = 0
+    """None are scored unless the file asks."""
     objectives: list[str]
     models: list[ModelEntry]
     targets: list[TargetEntry]
@@ -99,7 +104,16 @@ def read_spec(path: Path) -> Spec:
             energy=energy,
             designs=_designs(models, targets, read_axes(values.get("axes", {}), "axes")),
         )
-        return replace(spec, objectives=_objectives(values, spec))
+        objectives = _objectives(values, spec)
+        scored = values.get("accuracy_samples", USUAL_SCORED * ("accuracy" in objectives))
+        if scored and not _has_labels(spec):
+            raise InputError(f"'accuracy_samples' needs {_LABELLED}. Remove it.")
+        return replace(spec, objectives=objectives, accuracy_samples=scored)
+
+
+def _has_labels(spec: Spec) -> bool:
+    """A workload's weights are random, so its accuracy would mean nothing."""
+    return bool(spec.models) and all(model.file for model in spec.models)
 
 
 def _expect_none_misplaced(values: Values) -> None:
@@ -126,6 +140,8 @@ def _expect_boards(targets: Sequence[TargetEntry], family: str | None) -> None:
     for target in targets:
         if not target.base.board:
             raise InputError(f"'{target.key}.config' cannot be routed. Give a board instead.")
+        if not target.base.board.device.routable:
+            raise InputError(f"No open tool routes '{target.key}.board'. Use depth synthesis.")
 
 
 def _objectives(values: Values, spec: Spec) -> list[str]:
@@ -137,6 +153,7 @@ def _objectives(values: Values, spec: Spec) -> list[str]:
         **dict.fromkeys((*AREA, "adds_per_cycle"), (True, "")),
         **dict.fromkeys(ACTIVITY, (ran and spec.depth != "estimate", "models, run in RTL")),
         **dict.fromkeys(ENERGY, (spec.energy is not None, "an [energy] table")),
+        "accuracy": (_has_labels(spec), _LABELLED),
         "cycles": (ran, "models"),
         "samples_per_second": (ran and boards, "models, and boards as targets"),
         "fmax_mhz": (spec.depth == "routed", "the depth routed"),

@@ -79,7 +79,7 @@ def test_a_command_spares_it(text, home, command, cause):
 
 
 def test_a_function_spares_it(home, monkeypatch):
-    monkeypatch.setattr("bishop_hw.verilog.unit_files", lambda *_: {})
+    monkeypatch.setattr("bishop_hw.verilog.unit_files", lambda *_, **__: {})
     calls = {
         "trained is a model": lambda: bishop.Program.load("program").save("trained"),
         "program is a program": lambda: bishop.save_model(bishop.load_model("model"), "program"),

@@ -165,11 +165,11 @@ def test_the_cache_survives_a_kill_a_full_disk_and_two_processes(tmp_path, monke
     def fetch():
         assert design.cached_sources(Config()) == sources
 
-    def generate_together(*arguments):
+    def generate_together(*_, **__):
         meet()
         return sources
 
-    monkeypatch.setattr(design, "unit_sources", lambda *arguments: sources)
+    monkeypatch.setattr(design, "unit_sources", lambda *_, **__: sources)
     assert stopped_in_mid_write(fetch, killed=True)
     assert not stopped_in_mid_write(fetch, killed=False)  # a full cache does not cost the result
     monkeypatch.setattr(design, "unit_sources", generate_together)

@@ -169,3 +169,13 @@ def test_the_exported_c_gives_the_corrected_logits_from_the_rtls_memory(robust, 
     at = layout["sample_bytes"] + layout["class_bytes"]
     backbone_logit = int.from_bytes(output[at : at + 2], "little", signed=True)
     assert backbone_logit == golden.evaluate(program.graph, x).logits[1, 1]
+
+
+def test_a_sweep_keeps_the_readouts_and_scores_the_corrected_answer(robust, tmp_path):
+    files = f"[[models]]\nfile = '{robust.model}'\ndata = '{robust.data}'\n"
+    spec = f'objectives = ["accuracy", "cycles"]\n{files}[[targets]]\nboard = "ulx3s-demo"'
+    (tmp_path / "spec.toml").write_text(spec)
+    (point,) = bishop.sweep(tmp_path / "spec.toml", tmp_path, jobs=1).points
+    assert point.cycles == bishop.estimate(robust.program).cycles
+    assert point.accuracy == bishop.evaluate(robust.program, robust.data).accuracy
+    assert point.accuracy > bishop.evaluate(robust.plain, robust.data).accuracy

@@ -146,7 +146,7 @@ def test_another_model_and_a_program_for_other_data_are_passed_by(full, tmp_path
     assert "not the model that the program" in report.skipped["net.model"]
     assert "not measured" in report.skipped["dvs.program"]
     (measured,) = report.measured
-    assert json.loads(measured.read_text())["accuracy"]["model"] is None
+    assert json.loads(measured.read_text())["accuracy"]["model"]["name"] == "its model"
 
 
 def test_a_junit_file_vouches_only_for_the_program_that_it_ran(measured, make, full, undrawn):

@@ -83,6 +83,10 @@ def test_the_accuracies_are_those_of_eval(full):
     real, integer = (bishop.evaluate(x, full.data).accuracy for x in (full.model, full.program))
     assert f"right on {integer:.1%} of 3 samples" in full.page.text["accuracy"]
     assert f"net.model in floats on {real:.1%}" in full.page.text["accuracy"]
+    of_three = ["0.0 to 56.1", "6.1 to 79.2", "20.8 to 93.9", "43.9 to 100.0"]
+    for section in "verdict", "accuracy":
+        assert f"95% interval {of_three[round(3 * integer)]}" in full.page.text[section]
+        assert f"{real:.1%} ({of_three[round(3 * real)]})" in full.page.text[section]
 
 
 def test_the_drawn_tokens_are_those_that_the_program_keeps(full, stored):

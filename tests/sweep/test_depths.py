@@ -6,10 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 import bishop
+from bishop.intervals import wilson
+from bishop.reporting.text import scored
 from bishop.sweeping import area, speed, steps
 from bishop_fpga import tools
 from bishop_fpga.flow import Area
 from bishop_sim.verify import flip_weight
+from bishop_sw import embedded
 from verification import tiny_library
 
 DEMO = '[[targets]]\nconfig = "demo"\n'
@@ -170,3 +173,33 @@ def test_an_energy_table_adds_energy(sweep, performed, model, tmp_path, monkeypa
     assert built == [(2, 123)]
     figures = [(p.energy_uj, p.energy_delay_uj_ms, p.pareto) for p in result.points]
     assert figures == [(8, 1, False), (4, 2, True)]
+
+
+def test_accuracy_is_an_objective_with_its_interval_and_float_baseline(sweep, performed, tmp_path):
+    model = f"[[models]]\nfile = '{embedded.MODEL}'\ndata = '{embedded.TEST_IMAGES}'\n"
+    axes = "[axes]\nweight_bits = [8, 4]\nspike_kib = [12, 16]"
+    result = sweep(
+        f'objectives = ["accuracy", "cycles"]\naccuracy_samples = 20\n{model}{DEMO}{axes}'
+    )
+    assert (performed.count("float_accuracy"), performed.count("integer_accuracy")) == (1, 2)
+    program = bishop.compile(
+        embedded.MODEL, calibrate=embedded.TEST_IMAGES, config="demo", weight_bits=4
+    )
+    integer, real = (
+        bishop.evaluate(x, embedded.TEST_IMAGES, limit=20) for x in (program, embedded.MODEL)
+    )
+    point = result.points[2]
+    assert (point.accuracy, point.float_accuracy) == (integer.accuracy, real.accuracy)
+    assert point.interval == list(wilson(round(20 * point.accuracy), 20))
+    assert result.objectives["accuracy"] == "max" and point.sources["accuracy"] == "golden model"
+    best = result.points[result.fronts[0].points[0]]
+    assert best.accuracy == max(each.accuracy for each in result.points)
+    page = bishop.report(tmp_path / "out").html.read_text()
+    assert scored(round(20 * best.accuracy), 20) in page and "float accuracy" in page
+
+
+def test_a_workload_has_no_accuracy(sweep):
+    with pytest.raises(
+        bishop.InputError, match="accuracy, which needs models that each have a file"
+    ):
+        sweep(f'objectives = "accuracy"\n[[models]]\nworkload = {{ {RECIPE} }}\n{DEMO}')

@@ -6,11 +6,10 @@ from itertools import cycle
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 
 from bishop.reporting import drawing
 from bishop.reporting.parts import Chart, Exhibit, Source, Table
-from bishop.reporting.text import compact, counted, exact, label
+from bishop.reporting.text import counted, exact, label, with_interval
 from bishop.sweeping.results import Front, Point, Sweep
 
 _SOURCES = {
@@ -19,6 +18,8 @@ _SOURCES = {
     "RTL simulation": Source.RTL,
     "synthesis": Source.SYNTHESIS,
     "routing": Source.ROUTING,
+    "golden model": Source.GOLDEN,
+    "float model": Source.FLOAT,
 }
 _TITLES = {
     "cycles": "cycles a sample",
@@ -32,7 +33,6 @@ _TITLES = {
 }
 _COLOURS = (drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.PINK, drawing.SKY, drawing.RED)
 _MOST_CHARTS, _MOST_NUMBERED, _MOST_NAMED = 12, 20, 12
-_LOGARITHMIC_SPAN = 20
 
 
 def exhibit(file: str, sweep: Sweep) -> Exhibit:
@@ -92,10 +92,11 @@ def _chart(sweep: Sweep, front: Front, first: str, other: str | None) -> Chart:
             axes.plot(*places([p for p in own if not p.usable]), "x", ms=5, color=colour)
         if len(sweep.objectives) == 2:
             axes.plot(*places(best), drawstyle="steps-pre", color=drawing.INK, lw=0.8, zorder=1)
+        _draw_intervals(axes, points, places(points), (other, first))
         axes.plot(*places(best), "o", ms=9, mfc="none", color=drawing.INK)
         for number, place in enumerate(zip(*places(best[:_MOST_NUMBERED]), strict=True), start=1):
             axes.annotate(str(number), place, (-5, -12), textcoords="offset points", ha="right")
-        _scale(axes, *places(points))
+        drawing.scale_to(axes, *places(points))
         axes.set(xlabel=axis_title(other) if other else "point", ylabel=axis_title(first))
         if len(colours) <= _MOST_NAMED:
             drawing.key(figure, {label(name, 18): c for name, c in colours.items()}, columns=3)
@@ -106,31 +107,46 @@ def _chart(sweep: Sweep, front: Front, first: str, other: str | None) -> Chart:
         title=" against ".join(map(_title, figures)) + (f", {front.model}" if front.model else ""),
         sources=_sources(points, figures),
         caption="The ringed points are the front, numbered as in its table. A cross does not fit "
-        "its board, or misses its clock.",
+        "its board, or misses its clock."
+        + " Bars are 95% intervals, and the dashed line is the float model."
+        * ("accuracy" in figures),
         draw=draw,
         height=3.8,
     )
 
 
-def _scale(axes: Axes, across: Sequence[float], up: Sequence[float]) -> None:
-    for axis, values, set_scale in (
-        (axes.xaxis, across, axes.set_xscale),
-        (axes.yaxis, up, axes.set_yscale),
-    ):
-        if 0 < _LOGARITHMIC_SPAN * min(values, default=0) < max(values, default=0):
-            set_scale("log")
-            axis.set_major_locator(LogLocator(subs=(1, 3)))
-        drawing.write_ticks(axis, lambda value: compact(value, digits=5))
-    axes.margins(0.1)
-    axes.grid()
+def _draw_intervals(
+    axes: Axes,
+    points: Sequence[Point],
+    places: tuple[list[float], list[float]],
+    figures: tuple[str | None, str],
+) -> None:
+    """Along whichever axis has the accuracy."""
+    if "accuracy" not in figures:
+        return
+    upright = figures[1] == "accuracy"
+    bars, baseline = (axes.vlines, axes.axhline) if upright else (axes.hlines, axes.axvline)
+    for point, at in zip(points, places[not upright], strict=True):
+        if point.interval:
+            bars(at, point.interval[0], point.interval[1], color=drawing.PALE, zorder=1)
+    for share in {point.float_accuracy for point in points} - {None}:
+        baseline(share or 0, color=drawing.MUTED, linestyle="--", linewidth=0.8)
+
+
+def _written(point: Point, figure: str) -> str:
+    value = getattr(point, figure)
+    interval = {"accuracy": point.interval, "float_accuracy": point.float_interval}.get(figure)
+    return with_interval(value, (interval[0], interval[1])) if interval else exact(value)
 
 
 def _front_table(sweep: Sweep, front: Front) -> Table:
     best = [sweep.points[index] for index in front.points]
+    scored = all(point.float_accuracy is not None and point.accuracy is not None for point in best)
+    shown = list(dict.fromkeys([*sweep.objectives, *["accuracy", "float_accuracy"] * scored]))
     rows = [
-        [f"{number}. {point.label}", *(exact(getattr(point, each)) for each in sweep.objectives)]
+        [f"{number}. {point.label}", *(_written(point, each) for each in shown)]
         for number, point in enumerate(best, start=1)
     ]
     title = f"The front of {front.model}" if front.model else "The front"
-    heading = ["point", *map(_title, sweep.objectives)]
-    return Table(title, _sources(best, sweep.objectives), heading, rows, unfolded=True)
+    heading = ["point", *map(_title, shown)]
+    return Table(title, _sources(best, shown), heading, rows, unfolded=True)

@@ -98,6 +98,8 @@ class Program:
     """What the host does with the readouts."""
     weights_digest: str | None = None
     """Of the float model that it was compiled from."""
+    baseline: bytes | None = None
+    """That model's file, for the float accuracy. It plays no part in a run."""
 
     __repr__ = one_line
 
@@ -193,6 +195,8 @@ class Program:
         }
         if self.weights_digest:
             header["weights_digest"] = self.weights_digest
+        if self.baseline:
+            arrays["baseline"] = np.frombuffer(self.baseline, np.uint8)
         for index, places in enumerate(self.readout_places):
             arrays[f"readout_places.{index}"] = places.astype(np.int32)
         if self.pafs:
@@ -242,6 +246,7 @@ def _beside_the_code(header: Header, arrays: Arrays, graph: Graph) -> dict[str, 
         "board_facts": None if facts is None else dict(facts),
         "preprocessing": None if rule is None else Preprocessing.from_dict(rule),
         "pafs": Head.from_arrays(header["pafs"], arrays, graph) if "pafs" in header else None,
+        "baseline": arrays["baseline"].tobytes() if "baseline" in arrays else None,
     }
 
 

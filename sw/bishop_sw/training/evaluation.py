@@ -49,12 +49,16 @@ def evaluate(
         watch_spikes(model.network, count),
         Progress(total=len(dataset), desc="Evaluating", unit="sample") as progress,
     ):
-        for x, y in dataset.batches(max(_VALUES_PER_BATCH // math.prod(dataset.shape), 1)):
+        for x, y in dataset.batches(batch_size(dataset.shape)):
             score.add(y, logits_of(model, x).float().cpu().numpy())
             progress.update(len(y))
     rates = {path: spikes[path] / chances[path] for path in chances}
     score.check_order()
     return Evaluation(score.right / len(dataset), len(dataset), rates)
+
+
+def batch_size(shape: tuple[int, ...]) -> int:
+    return max(_VALUES_PER_BATCH // math.prod(shape), 1)
 
 
 def logits_of(model: Model, x: NDArray[np.uint8]) -> Tensor:

@@ -1,11 +1,16 @@
 """ECP and Uncert on transformers that are known only by their traces."""
 
+import json
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 import bishop
+from bishop.cli import main
 from bishop_hw.errors import InputError
 from bishop_sw.models import LIF
 from own_networks import IMAGES, PIXELS, T, assert_same_logits, tokens
@@ -84,3 +89,25 @@ def test_a_module_and_its_file_have_one_estimate(tmp_path):
     bishop.save_model(Transformer(), tmp_path / "own.model", preprocessing=IMAGES)
     of_module = bishop.estimate(Transformer(), config="small", preprocessing=IMAGES)
     assert of_module.cycles == bishop.estimate(tmp_path / "own.model", config="small").cycles > 0
+
+
+def test_every_command_takes_the_file_of_a_module(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savez("data.npz", x=PIXELS, y=np.arange(len(PIXELS)))
+    bishop.save_model(Transformer(), "own.model", preprocessing=IMAGES, example="data.npz")
+    Path("sweep.toml").write_text(
+        'objectives = ["cycles", "accuracy"]\nmodels = { file = "own.model", data = "data.npz" }\n'
+        'targets.config = "small"\naxes = { keep = [0.5, 1], ecp = 2 }'
+    )
+    for command in (
+        "eval own.model --data data.npz",
+        "activity own.model --data data.npz",
+        "estimate own.model --config small",
+        "sweep sweep.toml -o sweep --jobs 1",
+        "compile own.model --config small --calibrate data.npz --ecp 2 --keep 0.5 -o own.program",
+        "report . --data data.npz",
+    ):
+        assert main([*command.split(), "--json"]) == 0, capsys.readouterr()
+        facts = json.loads(capsys.readouterr().out)
+        assert all(point["status"] == "ok" for point in facts.get("points", ()))
+    assert not facts["skipped"] and "own.model in floats" in Path(facts["html"]).read_text()

@@ -1,0 +1,1 @@
+"""One table of several programs: their accuracy, cycles, area and energy."""
