@@ -1,6 +1,7 @@
 """The core in LiteX SoCs."""
 
 import logging
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from bishop_fpga.boards import BOARDS
 from bishop_fpga.soc.bitstream import wiring_of
 from bishop_fpga.soc.generator import generate_soc
 from bishop_hw.errors import CheckError, InputError
+from bishop_hw.ip.collateral import c_header
 from bishop_hw.registers import Counter
 from bishop_sim.backends import Rtl
 from bishop_sim.soc import run_in_soc
@@ -68,7 +70,9 @@ def test_a_board_gets_its_pins_and_a_bios():
     pins = soc.extras["bishop.lpf"]
     assert 'COMP "ddram_dqs_p[1]" SITE "V1"' in pins and "TERMINATION=75" in pins
     assert 'COMP "serial_rx" SITE "R26"' in pins
-    assert "BISHOP_BASE" in soc.extras["mem.h"] and "BISHOP_INTERRUPT" in soc.extras["soc.h"]
+    headers = "".join(text for name, text in soc.extras.items() if name.endswith(".h"))
+    theirs, ours = (set(re.findall(r"#define (\w+)", text)) for text in (headers, c_header()))
+    assert {"BISHOP_CORE_BASE", "BISHOP_CORE_INTERRUPT"} <= theirs and not theirs & ours
     assert len(soc.sources["bishop_rom.init"].split()) > 4000
     assert (soc.axi_bits, soc.memory_bytes) == (128, 512 << 20)
 
@@ -109,7 +113,8 @@ def test_the_guides_example_adds_the_core_to_a_soc(tmp_path, monkeypatch):
     exec(example, {"soc": soc})
     soc.finalize()
     assert "bishop_axi bishop_axi(" in platform.get_verilog(soc).main_source
-    assert soc.bus.regions["bishop"].size == 0x1000 and "BISHOP_INTERRUPT" in soc.constants
+    assert soc.bus.regions["bishop_core"].size == 0x1000
+    assert "BISHOP_CORE_INTERRUPT" in soc.constants
     (source,) = (path for path, *_ in platform.sources if path.endswith("bishop_axi.v"))
     assert "output [511:0] m_axi_wdata;" in Path(source).read_text()
 

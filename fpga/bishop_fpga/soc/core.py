@@ -25,10 +25,10 @@ _BEATS_IN_FLIGHT = 32
 class BishopCore(LiteXModule):
     """Adds a core of `config` to `soc`, once that has its SDRAM: `BishopCore(soc, "small")`.
 
-    The registers get a region called `name`, at `origin` or wherever there is room, and the
-    interrupt a line if the CPU has any. The core reads and writes the SDRAM on a LiteDRAM port of
-    its own, at the addresses that the CPU uses. Without a `config` it is left to the caller to add
-    the Verilog of `top`, with an AXI port of `axi_bits`.
+    The registers get a region called `name`_core, at `origin` or wherever there is room, and
+    the interrupt a line if the CPU has any. The core reads and writes the SDRAM on a LiteDRAM port
+    of its own, at the addresses that the CPU uses. Without a `config` it is left to the caller to
+    add the Verilog of `top`, with an AXI port of `axi_bits`.
     """
 
     def __init__(
@@ -50,7 +50,9 @@ class BishopCore(LiteXModule):
 
         registers = AXILiteInterface(data_width=32, address_width=soc.bus.address_width)
         region = SoCRegion(origin=origin, size=REGION_BYTES, cached=False)
-        soc.bus.add_slave(name, registers, region)
+        # LiteX's headers would otherwise define BISHOP_BASE and others that the driver has.
+        known_as = f"{name}_core"
+        soc.bus.add_slave(known_as, registers, region)
         memory = AXIInterface(data_width=self.axi_bits, address_width=32, id_width=1)
         self.bridge = LiteDRAMAXI2Native(
             memory,
@@ -71,9 +73,9 @@ class BishopCore(LiteXModule):
         self.ev.ended = EventSourceLevel(name="ended", description="The core's `irq`.")
         self.ev.finalize()
         self.comb += self.ev.ended.trigger.eq(irq)
-        soc.add_module(name, self)
+        soc.add_module(known_as, self)
         if soc.irq.enabled:
-            soc.irq.add(name, use_loc_if_exists=True)
+            soc.irq.add(known_as, use_loc_if_exists=True)
 
     def _add_source(self, platform: Any, config: Config) -> None:
         """LiteX copies the file into the folder that it builds in."""

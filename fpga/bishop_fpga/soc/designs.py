@@ -163,7 +163,7 @@ def _described(soc: Any, core: BishopCore, files: dict[str, str]) -> Generated:
         for index, register in enumerate(region.obj)
     }
     regions = soc.bus.regions
-    addresses = {name.upper(): regions[name].origin for name in ("bishop", "main_ram")}
+    addresses = {"BISHOP": regions["bishop_core"].origin, "MAIN_RAM": regions["main_ram"].origin}
     return Generated(
         sources=cpu | undated,
         axi_bits=core.axi_bits,
