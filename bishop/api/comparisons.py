@@ -2,16 +2,16 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bishop import baselines
 from bishop.api.chips import technology
-from bishop.api.outputs import AnyPath, as_path, guarded
+from bishop.api.outputs import AnyPath, as_path, expect_ours, guarded
 from bishop.api.programs import AnyProgram, as_program
-from bishop.comparing.files import CHART_FILE, JSON_FILE, PAGE_FILE, write_comparison
+from bishop.comparing.files import CHART_FILE, JSON_FILE, PAGE_FILE, TABLE_FILES, write_comparison
 from bishop.comparing.measuring import Entry, Method, measure
 from bishop.comparing.rows import Comparison
 from bishop_fpga.boards.board import MAX_CLOCK_MHZ
@@ -55,6 +55,10 @@ def compare(
         raise InputError(f"The clock is {clock_mhz:g} MHz. Give up to {10 * MAX_CLOCK_MHZ:,}.")
     if sram is not None and liberty is None:
         raise InputError("SRAM macros go with a library of cells. Give --liberty too.")
+    if isinstance(data, Iterator):
+        raise InputError("An iterator would give each program other samples. Give a list of them.")
+    if out is not None:
+        expect_ours(as_path(out), JSON_FILE, TABLE_FILES)
     cells = None if liberty is None else technology(liberty, sram, True)
     method = Method(
         assumed_mhz=clock_mhz or ASSUMED_MHZ, family=family, synthesize=synthesize, technology=cells

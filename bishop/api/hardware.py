@@ -61,6 +61,8 @@ def generate(
     family = None if netlist is None else family_named(netlist)
     if axi_bits not in (None, *USUAL_AXI_BITS):
         raise InputError(f"The AXI port cannot have {axi_bits} bits. Give 32, 64, 128 or 256.")
+    if top not in (tops := [*verilog.UNITS, handoff.BOARD]):
+        raise InputError(f"Unknown unit {top!r}. Choose one of: {', '.join(tops)}.")
     if top != handoff.BOARD:
         vendor = vendor or (family.vendor if family else None)
         files = verilog.unit_files(

@@ -3,7 +3,7 @@
 import inspect
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
@@ -69,6 +69,16 @@ def expect(*outputs: tuple[Path, Written]) -> None:
             raise InputError(f"{path} is given twice, and would be overwritten. Use another name.")
         taken.add(os.path.realpath(path))
         files.expect_replaceable(path, what)
+
+
+def expect_ours(folder: Path, sign: str, names: Iterable[str]) -> None:
+    """Files of plain text are taken for ours only beside `sign`, which the same command writes."""
+    for name in () if (folder / sign).exists() else names:
+        if (folder / name).exists():
+            raise InputError(
+                f"{folder / name} is not from this command, and would be replaced. Move it, or "
+                "choose another folder."
+            )
 
 
 def _paths(value: object) -> Iterator[Path]:

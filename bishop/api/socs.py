@@ -1,10 +1,11 @@
 """The bitstream of a LiteX SoC around the core."""
 
+import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bishop.api.hardware import Settings
-from bishop.api.outputs import AnyPath, as_path, guarded
+from bishop.api.outputs import AnyPath, as_path, expect_ours, guarded
 from bishop_fpga.boards import find_board
 from bishop_fpga.flow import BitstreamReport
 from bishop_fpga.flow.implementation import Effort
@@ -20,7 +21,10 @@ from bishop_hw.ip.collateral import HEADER, c_header
 if TYPE_CHECKING:
     from bishop.api.programs import AnyProgram
 
+logger = logging.getLogger(__name__)
+
 USUAL_SAMPLES = 8
+CONFIG_FILE, FIRMWARE_FILE = "config.toml", "firmware.bin"
 
 
 @guarded(out={REPORT: Kind.FPGA_REPORT})
@@ -45,6 +49,7 @@ def soc(
     program, `out` also gets firmware.bin, which runs it on `limit` samples of `data`, or on noise.
     """
     found = find_board(board)
+    expect_ours(as_path(out), "csr.csv", [CONFIG_FILE, FIRMWARE_FILE])
     if program is None and data is not None:
         raise InputError("Data goes into the firmware of a program. Give --program too.")
     if program is not None and settings:
@@ -59,12 +64,14 @@ def soc(
         config, count = program.config, USUAL_SAMPLES if limit is None else limit
         inputs = firmware_files(program, given_or_noise(program, data, split, count))
         executable = program.executable
+        if program.pafs:
+            logger.warning("The firmware prints the backbone's classes, without the PAFS head.")
 
     def companions(generated: Generated) -> dict[str, bytes]:
         lines = "".join(f"{name} = {value}\n" for name, value in config.to_dict().items())
-        files = {"config.toml": lines.encode(), HEADER: c_header().encode()}
+        files = {CONFIG_FILE: lines.encode(), HEADER: c_header().encode()}
         if program is not None:
-            files["firmware.bin"] = build_firmware(generated, executable, inputs)
+            files[FIRMWARE_FILE] = build_firmware(generated, executable, inputs)
         return files
 
     seconds = TIME_LIMIT if time_limit is None else time_limit

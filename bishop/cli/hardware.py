@@ -201,7 +201,8 @@ def flash(args: Namespace, out: Output) -> None:
     out.say(shlex.join(command))
     if not args.dry_run:
         flash.flash(board, bitstream, persistent=args.persistent)
-        out.say("Loaded. Check the board with `bishop selftest`.")
+        is_soc = bitstream.with_name("csr.csv").exists()
+        out.say(f"Loaded. Check the board with `{'litex_term' if is_soc else 'bishop selftest'}`.")
     out.record(board=board.name, command=command, flashed=not args.dry_run)
 
 

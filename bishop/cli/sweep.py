@@ -9,7 +9,7 @@ from bishop.cli import options
 from bishop.cli.output import Output
 
 if TYPE_CHECKING:
-    from bishop.sweeping.results import Sweep
+    from bishop.sweeping.results import Point, Sweep
 
 _ROWS_SHOWN = 20
 
@@ -53,12 +53,17 @@ def _show_fronts(result: "Sweep", out: Output) -> None:
         out.say(f"{title}:")
         heading = [f"{name} ({points[0].sources[name]})" for name in result.objectives]
         rows = (
-            [point.label, *(_figure(getattr(point, name)) for name in result.objectives)]
+            [point.label, *(_figure(point, name) for name in result.objectives)]
             for point in points[:_ROWS_SHOWN]
         )
         out.table(("design", *heading), rows)
         out.say(f"and {len(points) - _ROWS_SHOWN:,} more\n" if points[_ROWS_SHOWN:] else "")
 
 
-def _figure(value: Any) -> Any:
+def _figure(point: "Point", name: str) -> Any:
+    from bishop.reporting.text import with_interval
+
+    value = getattr(point, name)
+    if name == "accuracy" and point.interval:
+        return with_interval(value, (point.interval[0], point.interval[1]))
     return f"{value:,.5g}" if isinstance(value, float) else value

@@ -85,7 +85,7 @@ def verify(args: Namespace, out: Output) -> None:
             f"{len(verdict.logits)} sample(s), in RTL simulation."
         )
         first = verdict.first
-        fault = f"{first}{_offer_window(args, first, out)}" if first else None
+        fault = f"{first}{_offer_window(args, first, len(verdict.logits), out)}" if first else None
     out.say(f"Wrote {junit}" + (f" and {args.waveform}." if args.waveform else "."))
     if fault:
         raise CheckError(fault)
@@ -93,7 +93,7 @@ def verify(args: Namespace, out: Output) -> None:
         logger.warning("The flipped weight changed no spike. Try another layer or more samples.")
 
 
-def _offer_window(args: Namespace, mismatch: "Mismatch", out: Output) -> str:
+def _offer_window(args: Namespace, mismatch: "Mismatch", samples: int, out: Output) -> str:
     """The command that makes the same run again, and records the cycles around the mismatch."""
     from bishop_sim.waveform import window_around
 
@@ -105,8 +105,7 @@ def _offer_window(args: Namespace, mismatch: "Mismatch", out: Output) -> str:
     command += ["--stalls", args.stalls] if args.stalls else []
     command += ["--flip-weight"] if args.flip_weight else []
     command += [args.flip_weight] if isinstance(args.flip_weight, str) else []
-    batch = bishop.Program.load(args.program).batch
-    command += ["--limit", (mismatch.sample // batch + 1) * batch]
+    command += ["--limit", samples]  # a lower one takes other samples from folders of classes
     command += ["--waveform", "mismatch.fst", "--cycles", f"{first}:{last}"]
     out.record(window=[first, last])
     return f"\nThat was in cycle {mismatch.cycle}. To see it: {shlex.join(map(str, command))}"

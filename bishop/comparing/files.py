@@ -13,6 +13,11 @@ from bishop.reporting.text import label
 from bishop_hw.files import atomic_folder
 
 JSON_FILE, PAGE_FILE, CHART_FILE = "compare.json", "compare.html", "compare.pdf"
+TABLE_FILES = {
+    "compare.csv": tables.as_csv,
+    "compare.md": tables.as_markdown,
+    "compare.tex": tables.as_latex,
+}
 _MOST_NAMED = 12
 
 
@@ -26,9 +31,7 @@ def write_comparison(comparison: Comparison, out: Path) -> tuple[Path, ...]:
     }
     texts = {
         JSON_FILE: json.dumps(comparison.to_dict(), indent=1) + "\n",
-        "compare.csv": tables.as_csv(comparison),
-        "compare.md": tables.as_markdown(comparison),
-        "compare.tex": tables.as_latex(comparison),
+        **{name: as_text(comparison) for name, as_text in TABLE_FILES.items()},
         PAGE_FILE: page.rendered("compare.html", **shown),
     }
     # A name may come from a file's, which may not be UTF-8.

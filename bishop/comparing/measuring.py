@@ -17,7 +17,8 @@ from bishop.sweeping import area
 from bishop.sweeping.results import AREA
 from bishop_fpga import flow, tools
 from bishop_fpga.asic import Technology
-from bishop_fpga.boards import Target
+from bishop_fpga.boards import BOARDS, Target
+from bishop_fpga.estimate import check_fit
 from bishop_hw.config import PRESETS, Config
 from bishop_hw.errors import InputError
 from bishop_hw.progress import Progress
@@ -58,6 +59,10 @@ class Method:
 def measure(entries: Sequence[Entry], method: Method) -> list[Row]:
     _expect_the_same_samples(entries)
     targets = [Target(each.program.config, board_of(each.program)) for each in entries]
+    for entry, target in zip(entries, targets, strict=True):
+        if target.board:
+            with naming(entry.name):
+                check_fit(target.board)
     areas = [_area(target, method) for target in targets]
     meters: dict[Config, Meter] = {}
     rows: list[Row] = []
@@ -94,7 +99,7 @@ def measure(entries: Sequence[Entry], method: Method) -> list[Row]:
             cycles=round(cycles),
             simulated=len(samples),
             clock_mhz=clock,
-            clock_is_assumed=not target.board,
+            clock_is_assumed=not _is_built_so(target),
             images_per_second=clock * 1e6 / cycles,
             energy_uj=energy,
             **figures,
@@ -107,6 +112,14 @@ def measure(entries: Sequence[Entry], method: Method) -> list[Row]:
             ", ".join(sorted(kinds)),
         )
     return rows
+
+
+def _is_built_so(target: Target) -> bool:
+    """Whether it is a board as we have routed it, so that its clock is known to hold."""
+    known = BOARDS.get(target.board.name) if target.board else None
+    if not (target.board and known and known.device.routable):
+        return False
+    return (known.config, known.clocks) == (target.config, target.board.clocks)
 
 
 def _expect_the_same_samples(entries: Sequence[Entry]) -> None:

@@ -60,6 +60,8 @@ def _checks(held: Holdings) -> Iterator[Check]:
 
 def _clock_check(name: str, clock: Clock | AsicReport, source: Source, file: str) -> Check:
     text = f"{name} reaches {clock.fmax_mhz:.2f} MHz and needs {clock.clock_mhz:g}."
+    if isinstance(clock, Clock) and clock.bounded:
+        text += f" {clock.caveat}"
     return Check(clock.fmax_mhz >= clock.clock_mhz, text, source, file)
 
 
@@ -92,6 +94,7 @@ def _of_fpga(build: SynthesisReport) -> Iterator[Headline]:
     )
     if isinstance(build, BitstreamReport):
         note = f"needs {build.clock_mhz:g}; seed {build.seed}"
+        note += "; with assumed delays" * any(clock.bounded for clock in build.clocks)
         yield Headline("Clock", f"{build.fmax_mhz:.1f}", "MHz", note, Source.ROUTING)
 
 

@@ -9,7 +9,7 @@ from bishop.sweeping.results import FORMAT_VERSION, OBJECTIVES, Point, Sweep
 from bishop_hw.files import atomic_folder
 
 JSON_FILE, CSV_FILE = "sweep.json", "sweep.csv"
-_FIGURES = (*OBJECTIVES, "fits", "timing_met", "interval", "float_accuracy", "float_interval")
+_FIGURES = (*(name for name in OBJECTIVES if name != "accuracy"), "fits", "timing_met")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -41,7 +41,14 @@ def _row(point: Point, axes: list[str]) -> dict[str, Any]:
         **(point.config or {}),
         **point.options,
         **{f"{unit}.{name}": count for unit, area in units for name, count in area.items()},
+        **_scores("", point.accuracy, point.interval),
+        **_scores("float_", point.float_accuracy, point.float_interval),
     }
+
+
+def _scores(prefix: str, accuracy: float | None, interval: list[float] | None) -> dict[str, Any]:
+    names = (f"{prefix}{name}" for name in ("accuracy", "interval_low", "interval_high"))
+    return dict(zip(names, (accuracy, *interval), strict=True)) if interval else {}
 
 
 def spreadsheet_cell(value: Any) -> Any:

@@ -67,7 +67,10 @@ def _chosen(names: list[str], layer: str | None, unit: str) -> tuple[str, ...]:
         places = np.linspace(0, len(names) - 1, min(len(names), USUAL_LAYERS)).round()
         return tuple(names[int(place)] for place in places)
     if layer not in names:
-        raise InputError(f"No layer {layer!r} uses the {unit} unit. {suggestion(layer, names)}")
+        raise InputError(
+            f"The {unit} unit's bench has no layer {layer!r}. It takes those that use the unit "
+            f"and read spikes. {suggestion(layer, names)}"
+        )
     return (layer,)
 
 

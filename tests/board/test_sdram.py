@@ -80,7 +80,7 @@ def scattered(count, span, longest=32, kinds=(READ, WRITE)):
     return [(noise.choice(kinds), noise.randrange(span - size + 1), size) for size in sizes]
 
 
-# What docs/guide/boards.md reports; `pytest -s` prints the figures.
+# What docs/reference/board-system.md reports; `pytest -s` prints the figures.
 TRAFFIC = {
     "sequential reads": (stream(READ, 5, 2000), 0.975),
     "sequential writes": (stream(WRITE, 5, 2000), 0.975),

@@ -117,3 +117,17 @@ def test_what_cannot_be_compared_is_refused(cli, tiny, tmp_path):
     ):
         assert message in cli("compare", *arguments, "-o", tmp_path / "out", code=2)["error"]
     assert not (tmp_path / "out").exists()
+
+
+def test_what_would_mislead_or_be_lost_is_refused(made, tmp_path):
+    program = bishop.Program.load(made.files[0])
+    with pytest.raises(bishop.InputError, match="other samples"):
+        bishop.compare([program], iter([]))
+    target = {"board": "ulx3s-25f", "settings": {"weight_kib": 256}}
+    too_large = bishop.compile(embedded.MODEL, calibrate=DATA, limit=2, **target)
+    with pytest.raises(bishop.BishopError, match="block RAMs"):
+        bishop.compare([too_large], DATA, limit=2)
+    (tmp_path / "compare.tex").write_text("mine")
+    with pytest.raises(bishop.InputError, match="not from this command"):
+        bishop.compare([program], DATA, tmp_path)
+    assert (tmp_path / "compare.tex").read_text() == "mine"

@@ -66,7 +66,7 @@ def test_a_waveform_keeps_to_its_cycles_and_scope(cli, tiny, tmp_path):
         (["--waveform", "w.fst", "--scope", "queue"], "Several instances"),
         (["--top", "axi"], "no bench of 'axi'"),
         (["--top", "selector"], "No layer of the program uses the selector"),
-        (["--top", "dense", "--layer", "nose"], "No layer 'nose' uses the dense unit"),
+        (["--top", "dense", "--layer", "nose"], "bench has no layer 'nose'"),
         (["--top", "scanner", "--flip-weight"], "has no weights"),
         (["--layer", "head"], "Give a unit as --top"),
     ],

@@ -109,3 +109,12 @@ def test_builds_and_sweeps_show_their_figures(full):
     assert "second/Y (nand) 1.25" in text["timing"] and "capture" not in text["timing"]
     assert "4 points, 1 failed, and 2 on the Pareto front" in text["sweep"]
     assert "1. design 0 10 900 2. design 1 20 500 Failed points" in text["sweep"]
+
+
+def test_a_clock_that_rests_on_assumed_delays_says_so(make, tmp_path):
+    build = make.bitstream()
+    build["clocks"][0]["bounded"] = ["multipliers"]
+    (tmp_path / "report.json").write_text(json.dumps(build))
+    page = bishop.report(tmp_path).html.read_text(encoding="utf-8")
+    assert page.count("no delays for some pins of multipliers") == 2
+    assert "; with assumed delays" in page

@@ -194,6 +194,7 @@ def test_accuracy_is_an_objective_with_its_interval_and_float_baseline(sweep, pe
     assert result.objectives["accuracy"] == "max" and point.sources["accuracy"] == "golden model"
     best = result.points[result.fronts[0].points[0]]
     assert best.accuracy == max(each.accuracy for each in result.points)
+    assert f"{point.accuracy},{point.interval[0]}," in (tmp_path / "out/sweep.csv").read_text()
     page = bishop.report(tmp_path / "out").html.read_text()
     assert scored(round(20 * best.accuracy), 20) in page and "float accuracy" in page
 

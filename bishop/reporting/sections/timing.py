@@ -32,7 +32,7 @@ def exhibit(file: str, build: SynthesisReport | AsicReport) -> Exhibit | None:
         file,
         f"Clock {worst.name} {which}reaches {worst.fmax_mhz:.1f} MHz and needs "
         f"{worst.clock_mhz:g}, with {worst.logic_ns:.1f} ns of logic and {worst.routing_ns:.1f} ns "
-        "of routing on its slowest path.",
+        f"of routing on its slowest path. {worst.caveat}".rstrip(),
         [*charts, _budget(build.clocks)],
         [_table(f"Path of clock {each.name}", each.path, Source.ROUTING) for each in paths],
     )
@@ -103,5 +103,8 @@ def _budget(clocks: Sequence[Clock]) -> Chart:
 
 
 def _table(title: str, path: Sequence[Step], source: Source) -> Table:
-    rows = [[step.signal, f"{step.arrival_ns:.2f}"] for step in path]
+    rows = [
+        [step.signal + (f" ({step.source})" if step.source else ""), f"{step.arrival_ns:.2f}"]
+        for step in path
+    ]
     return Table(title, [source], ["signal", "reached at, ns"], rows)

@@ -95,4 +95,8 @@ def _apicula(name: str) -> Any:
     return chipdb.load_chipdb(str(files("apycula") / f"{name}.msgpack.xz"))
 
 
-_PINS = {"ecp5": _ecp5_pins, "gowin": _gowin_pins, "xilinx": lambda platform: None}
+def _xilinx_pins(platform: Any) -> None:
+    logger.warning("No open tool here knows this Xilinx part, so its pins are not checked.")
+
+
+_PINS = {"ecp5": _ecp5_pins, "gowin": _gowin_pins, "xilinx": _xilinx_pins}

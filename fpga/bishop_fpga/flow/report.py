@@ -77,17 +77,21 @@ class Clock:
     def timing_met(self) -> bool:
         return self.fmax_mhz >= self.clock_mhz
 
+    @property
+    def caveat(self) -> str:
+        """Empty if nextpnr timed every path."""
+        return bool(self.bounded) * (
+            f"nextpnr has no delays for some pins of {', '.join(self.bounded)}. Paths through "
+            "them are not timed but bounded, with assumed delays."
+        )
+
     def describe(self) -> str:
         heading = (
             f"Clock {self.name} reaches {self.fmax_mhz:.2f} MHz and needs {self.clock_mhz:.2f}. "
             f"Its slowest path has {self.logic_ns:.1f} ns of logic "
             f"and {self.routing_ns:.1f} ns of routing:"
         )
-        caveat = (
-            f"\nnextpnr has no delays for some pins of {', '.join(self.bounded)}. Paths through "
-            "them are not timed but bounded, with assumed delays."
-        )
-        return _listed(heading, self.path) + caveat * bool(self.bounded)
+        return f"{_listed(heading, self.path)}\n{self.caveat}".rstrip()
 
 
 def margin(clocks: Iterable[Clock]) -> float:

@@ -1,4 +1,4 @@
-"""What travels on the serial line. docs/guide/boards.md describes it in full.
+"""What travels on the serial line. docs/reference/board-system.md describes it in full.
 
 request:  END  operation  sequence  count  operand  CRC  [words  CRC]
 reply:    END  sequence  [words]  CRC  END

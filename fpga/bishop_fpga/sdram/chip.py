@@ -45,7 +45,7 @@ class Chip:
         return self.t_ref / (1 << self.row_bits)
 
 
-# The chip on a ULX3S varies with the batch. These suit the slow grades; see docs/guide/boards.md.
+# The chip on a ULX3S varies with the batch. These suit the slow grades.
 SDRAM_256_MBIT = Chip(
     row_bits=13,
     column_bits=9,

@@ -167,7 +167,10 @@ class TracedNetwork(nn.Module):
             else:
                 x = run(*sources)
             if x.shape[2:] != layer.shape and not any_grid:
-                raise InputError(f"The model is damaged: '{layer.name}' lacks the shape it states.")
+                raise InputError(
+                    f"The model is damaged: '{layer.name}' lacks the shape that it states. Save it "
+                    "again from its module."
+                )
             live = {name: y for name, y in live.items() if last_reader.get(name) is not layer}
             live[layer.name] = x
         return x
