@@ -16,9 +16,14 @@ from workloads import MAXFORMER, SEED, SPIKINGFORMER, Samples, Workload
 
 import bishop
 from bishop_fpga.boards import BOARDS
-from bishop_fpga.flow import build_bitstream, synthesize
+from bishop_fpga.flow import build_bitstream, synthesize, yosys
+from bishop_fpga.flow.area import area_by_unit
+from bishop_fpga.flow.families import ECP5
+from bishop_fpga.flow.netlist import Netlist
 from bishop_hw import PRESETS, numbers
+from bishop_hw.registers import Counter
 from bishop_sim.backends import Rtl
+from bishop_sim.soc import run_in_soc
 from bishop_sw import embedded
 from bishop_sw.compiler import compile_graph
 from bishop_sw.graph import golden, nodes
@@ -169,13 +174,17 @@ def tools(name: str, target: str) -> Callable[[Setting], Figures]:
     return case
 
 
+def _test_images() -> Samples:
+    return np.load(embedded.TEST_IMAGES)["x"][:2].reshape(-1, 1, 28, 28)
+
+
 def trained(board: str) -> Callable[[Setting], Figures]:
     """The demo's model, or a smaller one where that does not fit, on two test images."""
 
     def case(setting: Setting) -> Figures:
         model = embedded.MODEL if BOARDS[board].config.memory_kib > 128 else SMALL_MODEL
         program = bishop.compile(model, board=board, calibrate=embedded.CALIBRATION_IMAGES)
-        images = np.load(embedded.TEST_IMAGES)["x"][:2].reshape(-1, 1, 28, 28)
+        images = _test_images()
         return {"model": model.name, **on_rtl(program, images), **estimates(model, program, images)}
 
     return case
@@ -212,6 +221,33 @@ def ice40(setting: Setting) -> Figures:
 
 def xilinx(preset: str) -> Callable[[Setting], Figures]:
     return lambda setting: synthesize(PRESETS[preset], "xilinx", setting.out / preset).to_dict()
+
+
+def stock_synthesis(setting: Setting) -> Figures:
+    """The demo's accelerator by our flow, and its Verilog by Yosys's own script for the ECP5."""
+    ours = synthesize(PRESETS["demo"], "ecp5", setting.out / "demo").area.luts
+    folder, top = setting.out / "stock", "bishop_accelerator"
+    bishop.generate(folder, config="demo")
+    script = [f"read_verilog {top}.v", f"delete -output {top}/w:probe", f"synth_ecp5 -top {top}"]
+    yosys.run_script([*script, "delete t:$scopeinfo", "write_json stock.json"], folder)
+    netlist = Netlist(folder / "stock.json", top)
+    areas = area_by_unit(netlist, ECP5, dict.fromkeys(netlist.cells.values(), top))
+    return {"luts": ours, "stock_luts": areas[top].luts}
+
+
+def in_soc(setting: Setting) -> Figures:
+    """The demo's model on `small`, in the LiteX SoC and on the core alone."""
+    program = bishop.compile(embedded.MODEL, config="small", calibrate=embedded.CALIBRATION_IMAGES)
+    images = _test_images()
+    runs = run_in_soc(program, images)
+    logits = np.concatenate([program.unpack(run.outcome.output) for run in runs])
+    if not np.array_equal(logits, golden.evaluate(program.graph, images).logits):
+        raise bishop.CheckError("The SoC's logits differ from the golden model's.")
+    return {
+        "cycles": round(mean(run.outcome.counters[Counter.CYCLES] for run in runs)),
+        "cycles_alone": on_rtl(program, images)["cycles"],
+        "packing_cycles": max(run.packing_cycles for run in runs),
+    }
 
 
 def routed(board: str) -> Callable[[Setting], Figures]:
@@ -252,8 +288,14 @@ CASES: dict[str, Callable[[Setting], Figures]] = {
     "45f": speed(MAXFORMER, "ulx3s-45f", 1),
     "demo-routed": routed("ulx3s-demo"),
     "45f-routed": routed("ulx3s-45f"),
-    **{f"{board}-routed": routed(board) for board in ("icepi-zero", "ecpix-5", "tang-primer-20k")},
+    **{
+        f"{name}-routed": routed(name)
+        for name, board in BOARDS.items()
+        if board.device.routable and not name.startswith("ulx3s")
+    },
     **{f"{board}-trained": trained(board) for board in BOARDS},
+    "soc": in_soc,
+    "stock-synthesis": stock_synthesis,
     "ice40": ice40,
     "asic-small": asic("small"),
     "asic-large": asic("large"),

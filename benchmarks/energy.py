@@ -1,4 +1,4 @@
-"""Makes the tables of energy in docs/results/sparsity.md: by input, and by short fine-tunes."""
+"""Makes the tables of energy in docs/results/asic.md: by input, and by short fine-tunes."""
 
 import argparse
 import json

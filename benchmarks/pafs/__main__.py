@@ -1,4 +1,4 @@
-"""Makes the tables of docs/guide/pafs.md. A second run goes on where the first one stopped."""
+"""Measures PAFS for docs/results/accuracy.md. A second run goes on where the first stopped."""
 
 import argparse
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Makes the figures of docs/guide/probe.md. A second run goes on where the first one stopped."""
+"""Makes the figures on SSMProbe in docs/results. A second run goes on where the first stopped."""
 
 import argparse
 import json
