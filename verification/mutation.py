@@ -30,7 +30,7 @@ _SWAPS = {"&": "|", "|": "&", "^": "|", "+": "-", "-": "+", "*": "+", "==": "!="
 _SWAPS |= {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
 _SOURCE = re.compile(r'\(\* src = "(?:[^"]*/)?([^"/]*)" \*\) ?')
 _ASSIGNMENT = re.compile(r"  assign (.+?) = (.*);")
-_RESET = re.compile(r" +if \((rst|engines_rst|reset)\) begin")
+_RESET = re.compile(r" +if \((\w*rst|reset)\) begin")
 _SWITCH = """package mutation;
   function automatic int asked();
     int number = -1;
@@ -52,10 +52,10 @@ class Fault:
 
     @property
     def instances(self) -> list[str]:
-        return self.module.split(".")[1:]
+        return re.split(r"\.|__", self.module)[1:]
 
     def __str__(self) -> str:
-        return f"{self.module.partition('.')[2] or 'the top'}: {self.change}"
+        return f"{'.'.join(self.instances) or 'the top'}: {self.change}"
 
 
 def possible_faults(marked: list[str]) -> Iterator[Fault]:
@@ -109,12 +109,12 @@ def choose(faults: list[Fault], count: int, seed: int) -> list[Fault]:
     return [fault for *_, fault in sorted(turns, key=lambda turn: turn[:2])[:count]]
 
 
-def planted(lines: list[str], faults: list[Fault]) -> str:
+def planted(lines: list[str], faults: list[Fault], switch: str = _SWITCH) -> str:
     lines = [_SOURCE.sub("", line) for line in lines]
     for number, fault in enumerate(faults):
         for place, line in fault.planted.items():
             lines[place] = line.replace("FAULT", f"(mutation::fault == {number})")
-    return _SWITCH + "\n".join(lines)
+    return switch + "\n".join(lines)
 
 
 def first_failure(config: Config, simulator: Path, fault: int) -> str | None:
@@ -124,6 +124,10 @@ def first_failure(config: Config, simulator: Path, fault: int) -> str | None:
         except CheckError:
             return name
     return None
+
+
+def report(number: int, fault: Fault, catcher: str | None) -> None:
+    print(f"{number:4} {fault}; {f'caught by {catcher}' if catcher else 'SURVIVED'}", flush=True)
 
 
 def main() -> None:
@@ -149,8 +153,7 @@ def main() -> None:
         failures = pool.map(partial(first_failure, config, simulator), numbers)
         for number, failure in zip(numbers, failures, strict=True):
             caught += bool(failure)
-            verdict = f"caught by {failure}" if failure else "SURVIVED"
-            print(f"{number:4} {faults[number]}; {verdict}", flush=True)
+            report(number, faults[number], failure)
     print(f"Caught {caught} of {len(numbers)} faults, drawn from {len(possible):,}.")
     sys.exit(caught < TARGET * len(numbers))
 
