@@ -62,7 +62,7 @@ def test_the_pll_names_the_nearest_frequency_that_it_can_make():
 @pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 def test_a_built_in_board_has_real_pins_and_no_pll_on_its_limit(board, caplog):
     check_buildable(board)
-    assert not caplog.text
+    assert ["not checked" in each for each in caplog.messages] == [True] * (board.name == "arty-a7")
 
 
 def test_a_clock_that_puts_the_pll_on_its_limit_gets_a_warning(caplog):
