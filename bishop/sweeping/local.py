@@ -1,4 +1,4 @@
-"""Workers on this machine. Run as a module, this file is one of them.
+"""Workers on this machine.
 
 The standard library's pool will not do: one death fails all its tasks, its workers run the user's
 main script again, and they outlive a parent that is killed.
@@ -18,6 +18,12 @@ from pathlib import Path
 from bishop.sweeping.steps import Failure, Outcome, Step, Workers, perform
 from bishop_fpga import tools
 
+# Our path goes as arguments. In PYTHONPATH it would reach the Python that Verilator's build runs.
+_START = f"""import sys
+sys.path[:] = sys.argv[2:]
+from {__name__} import serve
+serve(int(sys.argv[1]))"""
+
 
 @contextmanager
 def local_workers(jobs: int) -> Iterator[Workers]:
@@ -36,11 +42,10 @@ class _Worker:
     def __init__(self, temporary: Path) -> None:
         self.key: str | None = None
         self.connection, theirs = Pipe()
-        ours = {"TMPDIR": str(temporary), "PYTHONPATH": os.pathsep.join(sys.path)}
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                env={"OMP_NUM_THREADS": "1", **os.environ, **ours},
+                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *sys.path],
+                env={"OMP_NUM_THREADS": "1", **os.environ, "TMPDIR": str(temporary)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -94,18 +99,17 @@ def _death(status: int) -> Failure:
     return Failure(f"Its worker died ({cause}). If memory ran out, use fewer jobs.")
 
 
-def _serve(connection: Connection) -> None:
+def serve(descriptor: int) -> None:
+    """What a worker runs. Steps come over the pipe that has this descriptor."""
+
     def die_with_parent() -> None:
         os.read(0, 1)  # the pipe closes however the parent ends
         os.killpg(0, signal.SIGKILL)
 
+    connection = Connection(descriptor)
     threading.Thread(target=die_with_parent, daemon=True).start()
     logging.basicConfig(format="warning: %(message)s")
     # Warnings still reach the terminal, and progress bars do not.
     with Path(os.devnull).open("w") as sys.stderr, suppress(EOFError, OSError):
         while True:
             connection.send(perform(connection.recv_bytes()))
-
-
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))

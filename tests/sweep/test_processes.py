@@ -1,5 +1,6 @@
 """Real processes: the local workers, and a Dask cluster on loopback."""
 
+import importlib
 import json
 import os
 import signal
@@ -18,6 +19,7 @@ import pytest
 
 import bishop
 from bishop.sweeping import cluster
+from bishop.sweeping.local import local_workers
 from bishop.sweeping.steps import Makers, Step
 
 AREA = 'depth = "synthesis"\n[[targets]]\nconfig = "demo"\naxes.weight_kib = [1, 2, 3]'
@@ -88,6 +90,19 @@ def test_a_dead_worker_fails_only_its_point(command, tmp_path):
     (tmp_path / "die-2").touch()
     assert (command().wait(), statuses(tmp_path)) == (1, ["ok", "failed", "ok"])
     assert "Its worker died (Killed)" in (tmp_path / "out/sweep.csv").read_text()
+
+
+def test_a_worker_has_our_path_and_its_tools_do_not(tmp_path, monkeypatch):
+    (tmp_path / "errand.py").write_text(
+        "import subprocess\n"
+        "def ask(): return subprocess.check_output('echo $PYTHONPATH', shell=True)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", "the user's own")
+    step = Step(importlib.import_module("errand").ask, Makers(()))
+    with local_workers(1) as workers:
+        workers.start(step, step.packed())
+        assert workers.finished(120) == {step.key: b"the user's own\n"}
 
 
 @pytest.fixture
