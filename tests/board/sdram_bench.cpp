@@ -43,14 +43,40 @@ static int play_commands(const Settings& settings) {
   return 0;
 }
 
+// The registers start as noise, so the chip sees the pins only once the reset has reached them.
+static void power_up(Vbench& bus, TwoClocks<Vbench>& clocks) {
+  bus.read_valid = bus.write_valid = bus.write_data_valid = bus.read_data_ready = 0;
+  bus.rst = bus.sdram_rst = 1;
+  for (int edge = 0; edge < 32; edge++) bus.clk = bus.sdram_clk = edge % 2 == 0, bus.eval();
+  while (clocks.core_cycles < 32) clocks.cycle();
+  bus.rst = bus.sdram_rst = 0;
+}
+
+// Keeps both directions busy for `cycles`, and then resets the bus's side alone.
+static void cut_short(Vbench& bus, TwoClocks<Vbench>& clocks, int cycles) {
+  bus.read_payload = Burst{700, 20}.payload(), bus.write_payload = Burst{100, 20}.payload();
+  bus.read_valid = bus.write_valid = bus.write_data_valid = 1;
+  while (cycles--) clocks.cycle();
+  bus.read_valid = bus.write_valid = bus.write_data_valid = 0;
+  bus.rst = 1;
+  for (const uint64_t end = clocks.sdram_cycles + 100; clocks.sdram_cycles < end;) clocks.cycle();
+  bus.rst = 0;
+}
+
 int main(int argc, char** argv) try {
   const Settings settings(argc, argv);
   if (settings["commands"]) return play_commands(settings);
   VerilatedContext context;
+  context.randReset(2);
+  context.randSeed(settings["seed"]);
   Vbench bus(&context);
   TwoClocks<Vbench> clocks(bus, settings);
   std::mt19937 random(1);
   const auto chance = [&](const char* name) { return random() < settings[name] * 4294967296.0; };
+
+  power_up(bus, clocks);
+  while (clocks.sdram_cycles < settings["start_us"] * settings["sdram_mhz"]) clocks.cycle();
+  if (settings["reset_after"]) cut_short(bus, clocks, settings["reset_after"]);
 
   struct Cell {
     uint32_t value;
@@ -70,11 +96,6 @@ int main(int argc, char** argv) try {
     }
     (write ? writes : reads).bursts.push_back(burst);
   }
-
-  bus.rst = bus.sdram_rst = 1;
-  while (clocks.core_cycles < 32) clocks.cycle();
-  bus.rst = bus.sdram_rst = 0;
-  while (clocks.sdram_cycles < settings["start_us"] * settings["sdram_mhz"]) clocks.cycle();
 
   const uint64_t began = clocks.sdram_cycles;
   size_t written = 0;
@@ -107,6 +128,8 @@ int main(int argc, char** argv) try {
       throw std::runtime_error("wrong word in read " + std::to_string(reads.moved));
     if ((written += bus.written) > writes.moved) throw std::runtime_error("early written");
     if ((stuck = taken || given ? 0 : stuck + 1) > 50000) throw std::runtime_error("stuck");
+    if (settings["most_lead"] && std::abs(long(reads.issued - written)) > settings["most_lead"])
+      throw std::runtime_error("one direction starves");
     clocks.cycle();
 
     if (read) reads.issued++, bus.read_valid = 0;

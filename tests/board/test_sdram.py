@@ -3,6 +3,7 @@
 import functools
 import random
 import subprocess
+import zlib
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -14,8 +15,9 @@ from amaranth.lib import wiring
 from bishop_fpga.boards import BOARDS, Sdram
 from bishop_fpga.sdram.chip import SDRAM_256_MBIT
 from bishop_fpga.sdram.controller import SdramController
+from bishop_fpga.sdram.planner import STREAK
 from bishop_fpga.sdram.scheduler import ALL_BANKS, Command, mode_of
-from bishop_hw.verilog import to_verilog
+from bishop_hw.verilog import to_verilog, without_initial_values
 from bishop_sim import verilator
 from bishop_sim.board.design import SdramPins, read_sources, simulator_arguments
 
@@ -48,7 +50,7 @@ class Bench(wiring.Component):
 @functools.cache
 def simulator(sdram):
     sources = read_sources("settings.h", "sdram.h", "clocks.h")
-    sources["bench.v"] = to_verilog(Bench(sdram), "bench")
+    sources["bench.v"] = without_initial_values(to_verilog(Bench(sdram), "bench"))
     sources["bench.cpp"] = Path(__file__).with_name("sdram_bench.cpp").read_text()
     return verilator.build(sources, "bench")
 
@@ -56,10 +58,11 @@ def simulator(sdram):
 def play(lines, board=BOARD, **changes):
     """`changes` reach the bench and the chip model, and not the controller."""
     flags = ["read_stalls", "write_gaps", "reads_first", "writes_first", "commands", "end_us"]
-    settings = dict.fromkeys(flags, 0) | {"start_us": 300} | changes
+    text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
+    settings = dict.fromkeys([*flags, "reset_after", "most_lead"], 0) | {"start_us": 300}
+    settings |= {"seed": 1 + zlib.adler32(text.encode()) % 1000} | changes
     command = [simulator(board.sdram), *simulator_arguments(board)]
     command += [f"{name}={value}" for name, value in settings.items()]
-    text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
     result = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     if result.returncode:
         raise RuntimeError(result.stderr)
@@ -128,6 +131,17 @@ def test_timings_follow_the_sdram_clock(sdram_mhz):
 @pytest.mark.parametrize("order", ["reads_first", "writes_first"])
 def test_neither_direction_waits_for_the_others_data(order):
     assert play(stream(READ, 0, 100) + stream(WRITE, 9000, 100), **{order: 1})
+
+
+@pytest.mark.parametrize("words", [4, 32])
+def test_the_directions_take_turns(words):
+    bursts = stream(READ, 0, 400, words) + stream(WRITE, 1 << 20, 400, words)
+    assert play(bursts, most_lead=2 * STREAK)
+
+
+@pytest.mark.parametrize("cycles", [3, 30, 77, 400, 2001])
+def test_a_reset_of_the_bus_drops_its_bursts_and_spares_the_chip(cycles):
+    assert play(scattered(300, 9 * ROW_WORDS), reset_after=cycles)
 
 
 @pytest.mark.parametrize("name", ["colorlight-5a-75b", "tang-nano-20k"])

@@ -14,31 +14,35 @@ from bishop_hw.registers import IDENTITY, CoreRegister, CoreStatus, Counter, Reg
 from bishop_sim.cocotb_runner import bench_parameters
 from bishop_sw.compiler import Program
 from bishop_sw.graph import golden
+from verification.suite.assembled import copier
 
 PROGRAM = Program.load(bench_parameters()["program"])
 SAMPLES = np.load(bench_parameters()["samples"])
 EXECUTABLE = PROGRAM.executable
-# The input starts one word before a 4 KB boundary.
-BASE = 0x8001_0000 - EXECUTABLE.input_offset - PROGRAM.config.bus_bytes
+INPUTS = [PROGRAM.pack(sample[None]) for sample in SAMPLES]
+COPIER = copier(PROGRAM.config, [*range(12), 13, 16, 40])
 
 
 class Memory:
     """The target of the AXI slave, which turns an exception into SLVERR."""
 
-    def __init__(self, beat_bytes):
+    def __init__(self, executable, beat_bytes):
         self.beat_bytes = beat_bytes
-        rest = EXECUTABLE.memory_bytes - len(EXECUTABLE.image)
-        self.bytes = bytearray(EXECUTABLE.image + random.randbytes(rest))
+        # The input starts one word before a 4 KB boundary.
+        self.base = 0x8001_0000 - executable.input_offset - executable.config.bus_bytes
+        rest = executable.memory_bytes - len(executable.image)
+        self.bytes = bytearray(executable.image + random.randbytes(rest))
         self.broken = {"read": None, "write": None}
         self.strays = 0
 
     def offset(self, kind, address, length):
         """A read takes whole beats, and so may begin or end a little outside."""
         spare = self.beat_bytes - 1 if kind == "read" else 0
-        self.strays += not -spare <= address - BASE <= len(self.bytes) - length + spare
-        if self.broken[kind] in range(address - BASE, address - BASE + length):
+        start = address - self.base
+        self.strays += not -spare <= start <= len(self.bytes) - length + spare
+        if self.broken[kind] in range(start, start + length):
             raise OSError(kind)
-        return address - BASE
+        return start
 
     async def read(self, address, length):
         start = self.offset("read", address, length)
@@ -53,8 +57,9 @@ class Memory:
 class Host:
     """The slave model itself fails a test on a burst across 4 KB, or on a misplaced WLAST."""
 
-    def __init__(self, dut, stalls):
-        self.dut, self.memory, self.splits = dut, Memory(len(dut.m_axi_wstrb)), {"ar": 0, "aw": 0}
+    def __init__(self, dut, stalls, executable):
+        self.dut, self.executable = dut, executable
+        self.memory = Memory(executable, len(dut.m_axi_wstrb))
         clocking = {"clock": dut.aclk, "reset": dut.aresetn, "reset_active_level": False}
         self.lite = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), **clocking)
         self.slave = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), target=self.memory, **clocking)
@@ -66,15 +71,19 @@ class Host:
                     getattr(side, f"{name}_channel").set_pause_generator(pauses)
 
     @classmethod
-    async def start(cls, dut, stalls=0.0):
+    async def start(cls, dut, stalls=0.0, executable=EXECUTABLE):
         dut.aresetn.value = 0
         Clock(dut.aclk, 10, "ns").start()
         await ClockCycles(dut.aclk, 2)
-        host = cls(dut, stalls)
-        await ClockCycles(dut.aclk, 2)
-        dut.aresetn.value = 1
-        await host.write(CoreRegister.INTERRUPT_ENABLE, 1)
+        host = cls(dut, stalls, executable)
+        await host.reset(2)
         return host
+
+    async def reset(self, cycles=4):
+        self.dut.aresetn.value = 0
+        await ClockCycles(self.dut.aclk, cycles)
+        self.dut.aresetn.value = 1
+        await self.write(CoreRegister.INTERRUPT_ENABLE, 1)
 
     async def read(self, register):
         return await self.lite.read_dword(4 * register)
@@ -82,12 +91,25 @@ class Host:
     async def write(self, register, value):
         await self.lite.write_dword(4 * register, value)
 
-    async def launch(self, sample=0):
-        start, data = EXECUTABLE.input_offset, PROGRAM.pack(SAMPLES[sample : sample + 1])
+    async def launch(self, data=INPUTS[0]):
+        start = self.executable.input_offset
         self.memory.bytes[start : start + len(data)] = data
-        for register, value in EXECUTABLE.registers(BASE).items():
+        for register, value in self.executable.registers(self.memory.base).items():
             await self.write(register, value)
         await self.write(Register.START, 1)
+
+    async def open_bursts_at_interrupt(self):
+        """How many have begun from now on, and not ended."""
+
+        def moves(channel):
+            return all(self.dut[f"m_axi_{channel}{flag}"].value for flag in ("valid", "ready"))
+
+        count = 0
+        while not self.dut.irq.value:
+            count += moves("ar") + moves("aw") - moves("b")
+            count -= moves("r") and self.dut.m_axi_rlast.value == 1
+            await RisingEdge(self.dut.aclk)
+        return count
 
     async def finish(self):
         """Returns the status, once the interrupt has come and been cleared."""
@@ -96,17 +118,21 @@ class Host:
         status = await self.read(Register.STATUS)
         await self.write(CoreRegister.INTERRUPT, 1)
         await ClockCycles(self.dut.aclk, 2)
+        assert await self.read(Register.STATUS) == status
         assert not self.dut.irq.value
         assert not self.memory.strays
-        assert self.memory.bytes.startswith(EXECUTABLE.image)
+        assert self.memory.bytes.startswith(self.executable.image)
         return status
 
-    async def run_cleanly(self, sample=0):
-        await self.launch(sample)
+    async def output_for(self, data):
+        await self.launch(data)
         assert await self.finish() == Status.DONE
-        output = self.memory.bytes[EXECUTABLE.output_offset :][: EXECUTABLE.output_bytes]
+        start = self.executable.output_offset
+        return bytes(self.memory.bytes[start : start + self.executable.output_bytes])
+
+    async def run_cleanly(self, sample=0):
         expected = golden.evaluate(PROGRAM.graph, SAMPLES[sample : sample + 1]).logits
-        assert PROGRAM.unpack(bytes(output)).tolist() == expected.tolist()
+        assert PROGRAM.unpack(await self.output_for(INPUTS[sample])).tolist() == expected.tolist()
 
 
 @cocotb.test()
@@ -115,6 +141,27 @@ async def a_b_a(dut, stalls):
     host = await Host.start(dut, stalls)
     for sample in (0, 1, 0) if not stalls else (1,):
         await host.run_cleanly(sample)
+
+
+@cocotb.test()
+@cocotb.parametrize(stalls=[0, 0.7])
+async def bursts_that_follow_on_at_once(dut, stalls):
+    host = await Host.start(dut, stalls, COPIER)
+    data = random.randbytes(COPIER.input_bytes)
+    assert await host.output_for(data) == data
+
+
+@cocotb.test()
+@cocotb.parametrize(channel=["r", "w"])
+async def a_reset_with_bursts_open_leaves_nothing_behind(dut, channel):
+    host = await Host.start(dut, 0.5, COPIER)
+    await host.launch(bytes(COPIER.input_bytes))
+    for _ in range(3):
+        await with_timeout(RisingEdge(dut[f"m_axi_{channel}valid"]), 300, "us")
+    await host.reset()
+    assert await host.read(Register.STATUS) == 0
+    data = random.randbytes(COPIER.input_bytes)
+    assert await host.output_for(data) == data
 
 
 @cocotb.test()
@@ -146,7 +193,9 @@ async def an_error_response_ends_the_run(dut, place):
         "logits": ("write", EXECUTABLE.output_offset + EXECUTABLE.output_bytes - 4),
     }[place]
     host.memory.broken[kind] = offset
+    left_open = cocotb.start_soon(host.open_bursts_at_interrupt())
     await host.launch()
+    assert await with_timeout(left_open, 300, "us") == 0
     assert await host.finish() == Status.DONE | CoreStatus.BUS_ERROR.value
     host.memory.broken[kind] = None
     await host.run_cleanly()

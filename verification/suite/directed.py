@@ -1,9 +1,7 @@
 """What a network's spikes do not show: the split between the cores, scores, and transfers."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import torch
 
 from bishop_hw import isa, layouts, numbers
 from bishop_hw.executable import Executable, Outcome
-from bishop_hw.isa import Buffer, Engine
+from bishop_hw.isa import Buffer
 from bishop_hw.registers import Counter
 from bishop_sim.system.design import MemorySettings
 from bishop_sim.system.fast import simulate
@@ -23,12 +21,10 @@ from bishop_sw.graph.sparsity import uncertainty
 from verification.configs import TINY
 from verification.networks import Builder
 from verification.regression import run_checked
+from verification.suite.assembled import DATA, PATIENCE, after, assembled, copier
 from verification.suite.common import Arguments, require
 
-_PATIENCE = 30_000
 _CELL = TINY.spike_word_bits // 8
-_DATA = 1 << 14
-"""Where a program that is assembled here has its input."""
 
 
 def stratification(simulator: Path, extra: Arguments) -> None:
@@ -47,7 +43,7 @@ def stratification(simulator: Path, extra: Arguments) -> None:
     bundles = bits.reshape(TINY.steps, -1, TINY.tokens, 8).sum((0, 2))
     for threshold in range(TINY.rows + 1):
         program = compile_graph(graph, TINY, threshold=threshold)
-        program = replace(program, executable=replace(program.executable, cycle_limit=_PATIENCE))
+        program = replace(program, executable=replace(program.executable, cycle_limit=PATIENCE))
         (run,) = run_checked(program, samples, MemorySettings(extra=extra), simulator)
         found = [run.counters[Counter.DENSE_SPIKES], run.counters[Counter.SPARSE_SPIKES]]
         expected = [bundles[bundles > threshold].sum(), bundles[bundles <= threshold].sum()]
@@ -68,7 +64,7 @@ def saturation(simulator: Path, extra: Arguments) -> None:
     ]
     total = reduce(partial(builder.add, nodes.Add), (builder.conv(each, 1) for each in spikes))
     program = compile_graph(builder.finish(total), TINY)
-    program = replace(program, executable=replace(program.executable, cycle_limit=_PATIENCE))
+    program = replace(program, executable=replace(program.executable, cycle_limit=PATIENCE))
     samples = builder.random.integers(256, size=(1, builder.steps, 2, 2, 3), dtype=np.uint8)
     run_checked(program, samples, MemorySettings(extra=extra), simulator)
 
@@ -78,7 +74,7 @@ def full_buckets(simulator: Path, extra: Arguments) -> None:
     builder = Builder(2, steps=TINY.steps, shape=(TINY.pass_features, 1, 2), still=False)
     sums = builder.conv(builder.nodes[0], TINY.channels)
     program = compile_graph(builder.finish(builder.neuron(sums)), TINY, threshold=TINY.rows)
-    program = replace(program, executable=replace(program.executable, cycle_limit=_PATIENCE))
+    program = replace(program, executable=replace(program.executable, cycle_limit=PATIENCE))
     samples = np.full((1, builder.steps, *builder.nodes[0].shape), 0b0101_0101, np.uint8)
     run_checked(program, samples, MemorySettings(extra=extra), simulator)
 
@@ -96,7 +92,7 @@ def _score(logits: np.ndarray, simulator: Path, extra: Arguments) -> None:
     cells[:, 0] = logits
     ones = np.ones(TINY.channels, int)
     scales = layouts.pack_scales(16 * ones, 4 * ones, 0 * ones)
-    tokens, result = len(cells), _DATA + cells.nbytes + len(scales)
+    tokens, result = len(cells), DATA + cells.nbytes + len(scales)
     scoring = isa.Score(
         after=(2, 0, 0),
         scan=isa.Scan(rows=tokens, height=1, width=1, path=isa.ScanPath(0, (0, 1, *[0] * 6))),
@@ -107,14 +103,14 @@ def _score(logits: np.ndarray, simulator: Path, extra: Arguments) -> None:
         classes=1,
     )
     loads = [
-        move(TINY, Buffer.STREAM, 0, tokens, _DATA),
-        move(TINY, Buffer.SCALES, 0, 1, _DATA + cells.nbytes),
+        move(TINY, Buffer.STREAM, 0, tokens, DATA),
+        move(TINY, Buffer.SCALES, 0, 1, DATA + cells.nbytes),
     ]
     stores = [  # the first competes with the scoring for the buffer
-        _after(move(TINY, Buffer.STREAM, 0, tokens, result), (2, 0, 0)),
-        _after(move(TINY, Buffer.STREAM, tokens, tokens, result + cells.nbytes), (0, 1, 0)),
+        after(move(TINY, Buffer.STREAM, 0, tokens, result), (2, 0, 0)),
+        after(move(TINY, Buffer.STREAM, tokens, tokens, result + cells.nbytes), (0, 1, 0)),
     ]
-    executable = _assembled([loads, [scoring], stores], result - _DATA, 2 * cells.nbytes)
+    executable = assembled(TINY, [loads, [scoring], stores], result - DATA, 2 * cells.nbytes)
     outcome = _run(executable, cells.tobytes() + scales, MemorySettings(extra=extra), simulator)
     expected = uncertainty(torch.tensor(logits.T)[..., None]).ravel().numpy()
     copy, found = np.split(layouts.unpack_stream(TINY, outcome.output), 2)
@@ -124,14 +120,8 @@ def _score(logits: np.ndarray, simulator: Path, extra: Arguments) -> None:
 
 def copying(simulator: Path, extra: Arguments) -> None:
     """Short and long transfers with no waits between them, so that each follows on at once."""
-    starts = [*range(0, 40, 2), 40, 140, 240]
-    loads, stores = (
-        [move(TINY, Buffer.SPIKES, a, b - a, offset + a * _CELL) for a, b in pairwise(starts)]
-        for offset in (_DATA, _DATA + starts[-1] * _CELL)
-    )
-    stores = [_after(store, (len(loads), 0, 0)) for store in stores]
-    data = np.random.default_rng(0).bytes(starts[-1] * _CELL)
-    executable = _assembled([loads, [], stores], len(data), len(data))
+    executable = copier(TINY, [*range(0, 40, 2), 40, 140, 240])
+    data = np.random.default_rng(0).bytes(executable.input_bytes)
     for latency, stalls in (1, 0), (30, 70):
         memory = MemorySettings(latency=latency, stalls=stalls, extra=extra)
         require(_run(executable, data, memory, simulator).output == data, "the copy")
@@ -140,37 +130,15 @@ def copying(simulator: Path, extra: Arguments) -> None:
 def relaying(simulator: Path, extra: Arguments) -> None:
     """One cell goes to and fro, and each load reads what the store just before it wrote."""
     hops = range(24)
-    loads = [_after(move(TINY, Buffer.SPIKES, n, 1, _DATA + n * _CELL), (0, 0, n)) for n in hops]
+    loads = [after(move(TINY, Buffer.SPIKES, n, 1, DATA + n * _CELL), (0, 0, n)) for n in hops]
     stores = [
-        _after(move(TINY, Buffer.SPIKES, n, 1, _DATA + (n + 1) * _CELL), (n + 1, 0, 0))
-        for n in hops
+        after(move(TINY, Buffer.SPIKES, n, 1, DATA + (n + 1) * _CELL), (n + 1, 0, 0)) for n in hops
     ]
     data, memory = b"hop!" * (_CELL // 4), MemorySettings(latency=20, stalls=85, extra=extra)
     outcome = _run(
-        _assembled([loads, [], stores], _CELL, len(hops) * _CELL), data, memory, simulator
+        assembled(TINY, [loads, [], stores], _CELL, len(hops) * _CELL), data, memory, simulator
     )
     require(outcome.output == data * len(hops), "a load after a store")
-
-
-def _after(transfer: isa.Move, counts: tuple[int, ...]) -> isa.Move:
-    return replace(transfer, after=counts)
-
-
-def _assembled(
-    lists: Sequence[Sequence[isa.Instruction]], input_bytes: int, output_bytes: int
-) -> Executable:
-    load, compute, store = (isa.assemble(engine, [*lists[engine], isa.End()]) for engine in Engine)
-    return Executable(
-        config=TINY,
-        image=load + compute + store,
-        memory_bytes=_DATA + input_bytes + output_bytes,
-        entries=(0, len(load), len(load + compute)),
-        input_offset=_DATA,
-        input_bytes=input_bytes,
-        output_offset=_DATA + input_bytes,
-        output_bytes=output_bytes,
-        cycle_limit=_PATIENCE,
-    )
 
 
 def _run(executable: Executable, data: bytes, memory: MemorySettings, simulator: Path) -> Outcome:
