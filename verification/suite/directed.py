@@ -83,13 +83,13 @@ def scores(simulator: Path, extra: Arguments) -> None:
     """Of tokens with one class. Each step has its own table of softplus, and takes all of it."""
     distances = np.array([*range(0, 1920, 16), *range(2048, 1 << 15, 3840)])
     by_step = np.random.default_rng(0).permuted(np.tile(distances, (TINY.steps, 1)), axis=1)
-    for logits in by_step.T, ~by_step.T:
-        _score(logits, simulator, extra)
+    for logits, channel in (by_step.T, 0), (~by_step.T, TINY.channels - 1):
+        _score(logits, channel, simulator, extra)
 
 
-def _score(logits: np.ndarray, simulator: Path, extra: Arguments) -> None:
+def _score(logits: np.ndarray, channel: int, simulator: Path, extra: Arguments) -> None:
     cells = np.full((len(logits), TINY.channels, TINY.steps), -(1 << 15), "<i2")
-    cells[:, 0] = logits
+    cells[:, channel] = logits
     ones = np.ones(TINY.channels, int)
     scales = layouts.pack_scales(16 * ones, 4 * ones, 0 * ones)
     tokens, result = len(cells), DATA + cells.nbytes + len(scales)
@@ -111,7 +111,8 @@ def _score(logits: np.ndarray, simulator: Path, extra: Arguments) -> None:
         after(move(TINY, Buffer.STREAM, tokens, tokens, result + cells.nbytes), (0, 1, 0)),
     ]
     executable = assembled(TINY, [loads, [scoring], stores], result - DATA, 2 * cells.nbytes)
-    outcome = _run(executable, cells.tobytes() + scales, MemorySettings(extra=extra), simulator)
+    memory = MemorySettings(seed=channel, extra=extra)
+    outcome = _run(executable, cells.tobytes() + scales, memory, simulator)
     expected = uncertainty(torch.tensor(logits.T)[..., None]).ravel().numpy()
     copy, found = np.split(layouts.unpack_stream(TINY, outcome.output), 2)
     require((found[:, 0, 0] == expected).all(), "the scores")
