@@ -42,7 +42,7 @@ CONFIGS = {
 }
 # fmt: on
 FITTED = {"ecp5": "abcdefgh", "xilinx": "abcefg", "gowin": "abe"}
-HELD_OUT = {"xilinx": ["large"]}
+HELD_OUT = {"xilinx": ["fast"]}
 
 
 def report(out: Path, name: str) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def errors(out: Path) -> Iterator[str]:
         f"{family}-{name}": area.estimate_area(CONFIGS[name], family)
         for family, names in HELD_OUT.items()
         for name in names
-    } | {name: area.board_area(board) for name, board in BOARDS.items()}
+    } | {name: area.board_area(board) for name, board in BOARDS.items() if board.device.routable}
     yield "| Design | LUTs | Error | Flip-flops | Error | Block RAMs | Error | DSPs | Error |"
     yield "|---" * 9 + "|"
     for name, units in designs.items():
