@@ -179,6 +179,20 @@ def test_runs_are_right_on_a_noisy_line(driver, line):
     assert driver.link.retries > 20
 
 
+@pytest.mark.parametrize("sent", [5, 18, 23])
+def test_a_request_that_is_cut_short_costs_the_next_one_nothing(driver, line, sent):
+    def cut(data):
+        line.port.write(data[:sent])
+        raise KeyboardInterrupt
+
+    line.outward = cut
+    with pytest.raises(KeyboardInterrupt):
+        driver.link.write_memory(64, bytes(16))
+    line.outward = lambda data: data
+    driver.link.write_memory(64, DATA[:16])
+    assert (driver.link.read_memory(64, 16), driver.link.retries) == (DATA[:16], 0)
+
+
 def test_a_new_host_cuts_off_a_long_reply(driver, line):
     def interrupt(data):
         raise KeyboardInterrupt

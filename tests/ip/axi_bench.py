@@ -144,9 +144,12 @@ async def a_b_a(dut, stalls):
 
 
 @cocotb.test()
-@cocotb.parametrize(stalls=[0, 0.7])
-async def bursts_that_follow_on_at_once(dut, stalls):
+@cocotb.parametrize((("stalls", "late"), [(0, 0), (0.7, 0), (0, 30)]))
+async def bursts_that_follow_on_at_once(dut, stalls, late):
+    """A write's address may be taken `late`, after its data."""
     host = await Host.start(dut, stalls, COPIER)
+    if late:
+        host.slave.write_if.aw_channel.set_pause_generator(itertools.cycle([True] * late + [False]))
     data = random.randbytes(COPIER.input_bytes)
     assert await host.output_for(data) == data
 
@@ -193,12 +196,20 @@ async def an_error_response_ends_the_run(dut, place):
         "logits": ("write", EXECUTABLE.output_offset + EXECUTABLE.output_bytes - 4),
     }[place]
     host.memory.broken[kind] = offset
-    left_open = cocotb.start_soon(host.open_bursts_at_interrupt())
     await host.launch()
-    assert await with_timeout(left_open, 300, "us") == 0
     assert await host.finish() == Status.DONE | CoreStatus.BUS_ERROR.value
     host.memory.broken[kind] = None
     await host.run_cleanly()
+
+
+@cocotb.test()
+async def after_an_error_the_interrupt_waits_for_the_bus(dut):
+    host = await Host.start(dut, 0.7, COPIER)
+    host.memory.broken["read"] = COPIER.input_offset + COPIER.input_bytes // 2
+    left_open = cocotb.start_soon(host.open_bursts_at_interrupt())
+    await host.launch(bytes(COPIER.input_bytes))
+    assert await with_timeout(left_open, 300, "us") == 0
+    assert await host.finish() == Status.DONE | CoreStatus.BUS_ERROR.value
 
 
 @cocotb.test()
@@ -212,6 +223,15 @@ async def an_abort_in_the_middle_of_a_write_leaves_the_bus_clean(dut):
     host.slave.write_if.w_channel.pause = False
     assert await host.finish() == Status.DONE | CoreStatus.ABORTED.value
     await host.run_cleanly(1)
+
+
+@cocotb.test()
+async def a_start_while_the_core_stops_does_not_hide_the_abort(dut):
+    host = await Host.start(dut)
+    at_once = [host.write(register, 1) for register in (CoreRegister.ABORT, Register.START)]
+    for write in list(map(cocotb.start_soon, at_once)):
+        await write
+    assert await host.finish() == Status.DONE | CoreStatus.ABORTED.value
 
 
 @cocotb.test()

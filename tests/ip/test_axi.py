@@ -63,7 +63,7 @@ def test_between_the_axi_models(tmp_path, monkeypatch, config, bits):
     noise = ["+verilator+rand+reset+2", "+verilator+seed+3"]
     sources = cached_sources(config, IP_CORE, bits)
     result = run_bench(sources, TOP, "axi_bench", parameters=files, plusargs=noise)
-    assert (result.tests, result.failures) == (12, ())
+    assert (result.tests, result.failures) == (15, ())
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
