@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import isfinite
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -90,8 +91,9 @@ class Library:
 def read_library(path: Path) -> Library:
     text = liberty.read_text(path)
     try:
-        return _Reader(liberty.parse(text)).library(path.name, text)
-    except (ValueError, LookupError) as error:
+        with np.errstate(over="raise", invalid="raise"):
+            return _Reader(liberty.parse(text)).library(path.name, text)
+    except (ValueError, LookupError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"Cannot read the library {path}: {cause}. {liberty.REMEDY}") from None
 
@@ -151,7 +153,7 @@ class _Reader:
             pin = Pin(
                 bits=bits,
                 output=values.get("direction") == "output",
-                farads=float(values.get("capacitance", 0)) * self._farads,
+                farads=_finite(values.get("capacitance", 0)) * self._farads,
                 function=None if "three_state" in values else _checked(values.get("function")),
                 powers=tuple(self._power(p) for part in parts for p in part.each("internal_power")),
             )
@@ -197,15 +199,21 @@ def _checked(function: str | None) -> str | None:
     return function
 
 
+def _finite(text: str | float) -> float:
+    if not isfinite(number := float(text)):
+        raise ValueError(f"{str(text)[:20]} is not a finite number")
+    return number
+
+
 def _number(group: Group, name: str, default: float = 0) -> float:
-    return float(group.values.get(name, default))
+    return _finite(group.values.get(name, default))
 
 
 def _numbers(rows: list[tuple[str, ...]]) -> NDArray[np.float64]:
-    return np.array(re.findall(r"[^\s,\\]+", " ".join(rows[0])), np.float64)
+    return np.array([*map(_finite, re.findall(r"[^\s,\\]+", " ".join(rows[0])))])
 
 
 def _unit(text: str, symbol: str) -> float:
     if not (match := re.fullmatch(rf"([\d.]+) ?([munpf]?){symbol}", text.lower())):
         raise ValueError(f"{text!r} is not a unit")
-    return float(match[1]) * _PREFIXES[match[2]]
+    return _finite(match[1]) * _PREFIXES[match[2]]

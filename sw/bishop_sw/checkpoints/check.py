@@ -38,10 +38,12 @@ class Agreement:
 class Reference:
     """Floats are the network's own input. Bytes are pixels or counts, which get normalised."""
 
+    @quiet_floats
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise InputError(f"Cannot read {path}: it is not a file. Check the path.")
-        members = {each.stem: each for each in open_zip(DiskEntry(path)).children()}
+        entries = open_zip(DiskEntry(path)).children()
+        members = {each.stem: each for each in entries if not each.is_folder}
         self.path = path
         self.x, self.logits = (self._array(members, names) for names in (_INPUTS, _LOGITS))
         if self.x.ndim not in (4, 5) or self.logits.ndim not in (2, 3):
@@ -56,7 +58,7 @@ class Reference:
             self.logits = self.logits.mean(0 if steps_first else 1)
         if self.x.ndim == 5 and len(self.x) != len(self.logits) == self.x.shape[1]:
             self.x = self.x.swapaxes(0, 1)
-        if len(self.x) != len(self.logits) or not self.logits.std(1).any():
+        if len(self.x) != len(self.logits) or (self.logits == self.logits[:, :1]).all():
             raise InputError(
                 f"{path} has {len(self.x)} inputs and {len(self.logits)} rows of logits, or logits "
                 f"that are all equal. {_HOW}"
