@@ -194,7 +194,7 @@ def test_unfit_checks_are_refused(cml, read, tmp_path):
     tensors, _, x, logits = cml
     for arrays, message in [
         ({"input": x}, "no array named logits_single or logits"),
-        ({"input/a": x, "logits": logits}, "no array named input"),
+        ({"input/a": x, "logits": logits}, "input is .* a folder"),
         ({"input": x, "logits": np.full_like(logits, 3e38)}, "all equal"),
         ({"input": x, "logits": logits[:2]}, "3 inputs and 2 rows"),
         ({"input": x, "logits": logits * np.nan}, "not finite"),

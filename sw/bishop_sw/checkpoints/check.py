@@ -42,8 +42,7 @@ class Reference:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise InputError(f"Cannot read {path}: it is not a file. Check the path.")
-        entries = open_zip(DiskEntry(path)).children()
-        members = {each.stem: each for each in entries if not each.is_folder}
+        members = {each.stem: each for each in open_zip(DiskEntry(path)).children()}
         self.path = path
         self.x, self.logits = (self._array(members, names) for names in (_INPUTS, _LOGITS))
         if self.x.ndim not in (4, 5) or self.logits.ndim not in (2, 3):

@@ -253,20 +253,25 @@ class ZipEntry(Entry):
     def _info(self) -> zipfile.ZipInfo | None:
         return self._archive.zip.NameToInfo.get(self._member)
 
+    def _file_info(self) -> zipfile.ZipInfo:
+        if self._info is None:
+            raise damaged(self, "it is a folder, where a file should be")
+        return self._info
+
     def _children(self) -> Iterable[Entry]:
         members = self._archive.folders.get(self._member, ())
         return (ZipEntry(self._archive, member) for member in members)
 
     def _open(self) -> IO[bytes]:
         try:
-            if not unpacks_in_pieces(self._archive.zip.getinfo(self._member)):
+            if not unpacks_in_pieces(self._file_info()):
                 raise NotImplementedError("it is compressed, and not by the usual Deflate")
             return self._archive.zip.open(self._member)
         except RuntimeError as error:  # a password, or another method
             raise InputError(f"Cannot unpack {self}: {error}. Unpack it yourself.") from error
 
     def _in_place(self) -> Blob | None:
-        info = self._archive.zip.getinfo(self._member)
+        info = self._file_info()
         if info.compress_type != zipfile.ZIP_STORED:
             room = shutil.disk_usage(tempfile.gettempdir()).free
             if info.file_size > room:
